@@ -17,26 +17,34 @@ from flipscope.studies.runner._graph import TrialGraph, _source_name
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "released_keys.json").read_text())
+SETTINGS = json.loads((HERE / "released_settings.json").read_text())
 
 
 @pytest.fixture
 def graph(monkeypatch):
-    """A preset's trials. A source's name stands in for its data, which isn't here to read."""
+    """The trials of some settings. A source's name stands in for its data, which isn't here."""
     monkeypatch.setattr(TrialGraph, "_load", lambda self, source: _source_name(source))
-    return lambda name, preset: TrialGraph(find(name).trials(find(name).presets[preset]), None)
+    return lambda name, settings: TrialGraph(find(name).trials(settings), None)
 
 
 @pytest.mark.parametrize("name", KEYS)
-def test_every_preset_has_its_released_keys(graph, name):
+def test_the_settings_of_every_released_preset_give_its_released_keys(graph, name):
+    config = type(find(name).presets["quick"])
     for preset, expected in KEYS[name].items():
-        keys = graph(name, preset).trials
+        keys = graph(name, config.model_validate_json(json.dumps(SETTINGS[name][preset]))).trials
         assert hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()[:16] == expected, preset
 
 
 def test_no_built_in_key_depends_on_where_its_code_is(graph):
-    trials = [trial for name in QUESTIONS for trial in graph(name, "quick").trials.values()]
+    graphs = [graph(name, find(name).presets["quick"]) for name in QUESTIONS]
+    trials = [trial for each in graphs for trial in each.trials.values()]
     functions = {part.function for trial in trials for part in (trial, *trial.needs.values())}
     assert len({function.stored_as for function in functions}) == len(functions)
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_the_trials_of_every_paper_preset_can_be_built(graph, name):
+    assert graph(name, find(name).presets["paper"]).trials
 
 
 def test_data_has_its_released_fingerprint():

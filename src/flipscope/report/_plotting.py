@@ -10,8 +10,11 @@ from matplotlib.figure import Figure
 
 from flipscope.report._legible import visible
 
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#B8A800")
+# Okabe and Ito's palette, and then three of Tol's. Both stay distinct under colour blindness.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#B8A800"),
+    *("#882255", "#44AA99", "#332288"),
+)
 
 
 class _Figure(Figure):

@@ -71,7 +71,7 @@ def duration(seconds: float) -> str:
 def _sections(result: StudyResult, summary: Summary) -> list[Section]:
     findings: list[Block] = []
     if summary.findings:
-        rows = [[f.claim, f.paper, f.measured, f.verdict] for f in summary.findings]
+        rows = [[f.claim, f.paper, f.measured, f.answer] for f in summary.findings]
         findings.append(Table(["Claim", "The paper", "Measured", "Verdict"], rows, terminal=True))
     if summary.panels:
         findings.append(Plot(partial(figure, result), summary.caption))

@@ -8,6 +8,7 @@ import pydantic
 from flipscope.core import Fields, as_json
 
 Verdict = Literal["reproduced", "contradicted", "undecided"]
+_WORDS = {"reproduced": "holds", "contradicted": "doesn't hold", "undecided": "unresolved"}
 Scale = Literal["linear", "log"]
 
 _Json = pydantic.BeforeValidator(as_json)
@@ -28,6 +29,18 @@ class Finding(_Part):
     verdict: Verdict
     rule: str = ""
     """How the verdict follows from the measurement."""
+    key: str = ""
+    """A short name that stays the same when the wording changes."""
+    value: float | None = None
+    """The number that the rule judges."""
+    interval: tuple[float, float] | None = None
+    power: float | None = None
+    """The chance that a run of this size tells the smallest effect that matters from none."""
+
+    @property
+    def answer(self) -> str:
+        """The verdict as reports word it: "holds", "doesn't hold" or "unresolved"."""
+        return _WORDS[self.verdict]
 
 
 class Table(_Part):
