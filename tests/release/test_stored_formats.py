@@ -26,6 +26,8 @@ from flipscope.models.reference._build import ARCHITECTURES, IMAGE_MODELS
 from flipscope.sensitivity import Engine
 from flipscope.sensitivity.running._calls import Pace
 from flipscope.sensitivity.running._folder import read_job
+from flipscope.studies.builtin.shared.claims import Claim
+from flipscope.studies.builtin.shared.estimates import Estimate
 
 HERE = Path(__file__).resolve().parent
 SUFFIXES = {"journal": "", "checkpoint": "", "training": ".safetensors"}
@@ -99,6 +101,12 @@ def test_a_result_opens_whole_and_redraws(path, cli, tmp_path):
     assert cli("report", path, "--out", tmp_path).status == 0
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert_kept(json.loads(path.read_bytes()), json.loads((tmp_path / "result.json").read_bytes()))
+
+
+def test_an_older_study_is_saved_under_the_version_whose_fields_it_now_has():
+    saved = json.loads(fs.load(example("study", 1)).to_json())
+    assert saved["format"] == f"flipscope.study/{VERSIONS['study']}"
+    assert saved["summary"]["findings"][0]["power"] is None
 
 
 @examples("checkpoint")
@@ -223,6 +231,14 @@ def write_checkpoints(folder):
     path.write_text(json.dumps(known | new) + "\n")
 
 
+def judged(result):
+    """A study's result, with one more finding, which fills the fields that a `Claim` does."""
+    claim = Claim(key="example", claim="A gap", paper="None", quantity="the gap", smallest=1)
+    findings = [*result.summary.findings, claim.finding(Estimate(2.0, (1.5, 2.5)), units=10)]
+    summary = result.summary.model_copy(update={"findings": findings})
+    return result.model_copy(update={"summary": summary})
+
+
 def results():
     """Small results that fill as many fields as they can."""
     encoder, tokenizer = tiny("encoder")
@@ -237,7 +253,7 @@ def results():
         "volume": geometry.volume(first, particles=50, repeats=3, layers=1),
         "sharpness": fs.sharpness(linear(), BITS, sigma=0.3, draws=4),
         "robustness": training.robustness(pair["first"], PIXELS, labels=LABELS, severities=[1, 5]),
-        "study": studies.run("constructions", workers=0),
+        "study": judged(studies.run("constructions", workers=0)),
     }
 
 

@@ -63,7 +63,10 @@ def test_a_released_folder_of_a_built_in_study_resumes(tmp_path):
     unfinished.write_bytes(json.dumps(marked).encode() + b"\n" + state)
 
     result = studies.run("architectures", config=fs.load(tmp_path).changes, out=tmp_path, workers=0)
-    assert (result.failed, result.warnings) == ([], [])
+    assert result.failed == []
+    assert [warning.partition(".")[0] for warning in result.warnings] == [
+        "This study is superseded"
+    ]
     assert len(before) == 4
     assert {path.parent.name for path in before} < {trial.key for trial in result.trials}
     assert before == {path: path.read_bytes() for path in before}

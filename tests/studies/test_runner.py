@@ -320,6 +320,60 @@ def test_a_figure_draws_gaps_categories_and_awkward_labels():
     assert centres == pytest.approx([-0.2, 0.8, 0.2, 1.2])
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_no_legend_covers_a_panel_its_labels_or_another_legend(shared):
+    def panel(count, x):
+        labels = [f"a model with a long name, number {n}" for n in range(7 if shared else count)]
+        lines = [Series(label=label, x=x, y=[0, 1], style="points") for label in labels]
+        return Panel(series=lines, x_label="noise")
+
+    slanted = ["a category with a very long name", "another one, whose name is as long"]
+    figure = draw(
+        Summary(headline="", panels=[panel(1, [0, 1]), panel(7, slanted), panel(2, [0, 1])])
+    )
+    figure.draw_without_rendering()
+    legends = figure.legends or [ax.get_legend() for ax in figure.axes]
+    assert len(legends) == (1 if shared else 3)
+    boxes = [legend.get_window_extent() for legend in legends]
+    taken = [box for ax in figure.axes for box in (ax.bbox, ax.xaxis.get_tightbbox())]
+    for box in boxes:
+        assert box.count_overlaps([*taken, *boxes]) == 1
+        assert figure.bbox.count_contains(box.corners()) == 4
+
+
+def test_failed_trials_leave_nothing_that_rests_on_a_verdict(tmp_path):
+    def judge(config, outcomes):
+        judged = {"key": "gap", "value": 2, "interval": (1, 3), "power": 0.9}
+        found = studies.Finding(claim="", paper="", measured="2", verdict="reproduced", **judged)
+        return Summary(headline="It holds.", showed="It holds.", findings=[found])
+
+    study = tiny(Trial(echo), Trial(returns_nothing), summarise=judge)
+    result = studies.run(study, out=tmp_path, workers=0)
+    [found] = result.summary.findings
+    assert (found.answer, found.value, found.interval, found.power) == ("unresolved", *[None] * 3)
+    assert "It holds" not in result.to_json()
+
+
+def test_blank_lines_part_a_reports_paragraphs(tmp_path):
+    texts = {name: f"{name} 1\n\n{name} 2" for name in ("showed", "setting", "differences")}
+    study = tiny(Trial(echo), summarise=lambda *_: Summary(headline="", **texts))
+    page = studies.run(study, out=tmp_path, workers=0).report(tmp_path / "a.html").read_text()
+    assert all(f"<p>{name} {n}</p>" in page for name in texts for n in (1, 2))
+
+
+def test_superseded_studies_say_so_when_listed_and_in_results_stored_earlier(cli, tmp_path):
+    current, _, superseded = cli("study").out.partition("superseded:")
+    assert "grokking  " in current and "plateau  " not in current
+    assert "plateau  " in superseded and "Run `progress` instead" in superseded
+    assert cli("study", "--json").json == QUESTIONS
+
+    result = studies.run(tiny(Trial(echo)), out=tmp_path, workers=0)
+    namesake = result.model_copy(update={"study": "plateau"})
+    earlier = namesake.model_copy(update={"question": QUESTIONS["plateau"]})
+    assert "is superseded" in earlier.report(tmp_path / "a.html").read_text()
+    assert "is superseded" not in namesake.report(tmp_path / "a.html").read_text()
+
+
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_a_built_in_study_is_as_listed_and_its_settings_print_as_toml(name):
     study = find(name)

@@ -12,7 +12,7 @@ VERSIONS = {
     "volume": 1,
     "sharpness": 1,
     "robustness": 1,
-    "study": 1,
+    "study": 2,
     "study-folder": 1,
     "checkpoint": 1,
     "monitor": 1,

@@ -1,4 +1,5 @@
 from .builtin import QUESTIONS as QUESTIONS
+from .builtin import SUPERSEDED as SUPERSEDED
 from .runner import as_toml as as_toml
 from .runner import configure as configure
 from .runner import default_folder as default_folder
@@ -19,3 +20,4 @@ from .spec import StudyResult as StudyResult
 from .spec import Summary as Summary
 from .spec import Table as Table
 from .spec import Trial as Trial
+from .spec import paragraphs as paragraphs

@@ -30,6 +30,25 @@ QUESTIONS = {
     "volume": "How much of parameter space holds PARITY, FIRST and MAJORITY as length grows?",
 }
 
+# These still run as they were released. Each has the reason not to rely on it, and its successor.
+SUPERSEDED = {
+    "architectures": "Run `normalisation` instead. Here the noise on text enters after a layer "
+    "norm that the authors' noise passes through, and on images only the ViT normalises each "
+    "patch, so these verdicts aren't tests of the paper.",
+    "perturbations": "Run `normalisation` instead. These are the models of `architectures`, among "
+    "which only the ViT normalises each patch, so the ranking confuses attention with that norm.",
+    "plateau": "Run `progress` instead. Sensitivity sits at its ceiling in these runs, so they "
+    "can't show whether it warns of a jump.",
+    "regularisation": "Run `interventions` and `robustness` instead. Here the models are too "
+    "little trained, and the seeds too few, to show what the penalty buys or costs.",
+}
+
+
+def cautions(name: str, question: str) -> list[str]:
+    """What a result must say if it is of a superseded study, and not a user's of the same name."""
+    ours = name in SUPERSEDED and question == QUESTIONS[name]
+    return [f"This study is superseded. {SUPERSEDED[name]}"] if ours else []
+
 
 def built_in(name: str) -> Study[Any]:
     if name not in QUESTIONS:

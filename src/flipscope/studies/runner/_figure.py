@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.transforms import ScaledTranslation
 
 from flipscope.report import COLOURS, error_bars, panels, plain
 from flipscope.studies.spec import Guide, Panel, Series, Summary
@@ -14,12 +16,12 @@ from flipscope.studies.spec import Guide, Panel, Series, Summary
 _LINES = {"line": "-", "dashed": "--", "dotted": ":", "points": "none"}
 _MOST_MARKERS = 25
 _MOST_TICKS = 9
-_MOST_LEGEND_ENTRIES_INSIDE = 4
+_PANEL_INCHES = (4.6, 3.2)
 
 
 def draw(summary: Summary) -> Figure:
     columns = min(summary.columns, len(summary.panels))
-    figure, axes = panels(columns, math.ceil(len(summary.panels) / columns), size=(4.6, 3.4))
+    figure, axes = panels(columns, math.ceil(len(summary.panels) / columns), size=_PANEL_INCHES)
     labels = (s.label for panel in summary.panels for s in panel.series if s.colour is None)
     colours = {label: index for index, label in enumerate(dict.fromkeys(labels))}
     for ax, panel in zip(axes, summary.panels, strict=False):
@@ -127,27 +129,38 @@ def _guide(ax: Axes, guide: Guide) -> None:
 
 
 def _legends(figure: Figure, axes: list[Axes], columns: int) -> None:
-    """One legend under the figure if all panels agree; otherwise one for each."""
+    """One legend under the figure if all panels agree, or else one under each: never over data."""
     entries = []
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.append(dict(zip(labels, handles, strict=True)))
-    style: dict[str, Any] = {"fontsize": 8.5, "frameon": False}
+    heights = np.zeros(math.ceil(len(axes) / columns))
     if len(axes) > 1 and entries[0] and all(e.keys() == entries[0].keys() for e in entries):
-        first = entries[0]
-        figure.legend(first.values(), first, loc="outside lower center", ncols=2 * columns, **style)
-        return
-    for ax, entry in zip(axes, entries, strict=True):
-        # Bars fill the axes, and among bare points a legend's marks would pass for data.
-        no_room = ax.patches or all(line.get_linestyle() == "None" for line in ax.lines)
-        if len(entry) > _MOST_LEGEND_ENTRIES_INSIDE or (entry and no_room):
-            ticks = ax.get_xticklabels()
-            tall = ax.get_xlabel() or any(t.get_rotation() or "\n" in t.get_text() for t in ticks)
-            place: dict[str, Any] = {
-                "loc": "upper center",
-                "bbox_to_anchor": (0.5, -0.2 if tall else -0.1),
-                "ncols": 3 if max(map(len, entry)) <= 12 else 2,
-            }
-            ax.legend(entry.values(), entry, **place, **style)
-        elif entry:
-            ax.legend(entry.values(), entry, **style)
+        width = 0.95 * figure.get_figwidth()
+        heights[-1] = _fitted(figure, entries[0], width, loc="outside lower center")
+    else:
+        for index, (ax, entry) in enumerate(zip(axes, entries, strict=True)):
+            if entry:
+                row = index // columns
+                heights[row] = max(heights[row], _legend_under(figure, ax, entry))
+    figure.set_figheight(figure.get_figheight() + heights.sum())  # The panels keep their size.
+
+
+def _legend_under(figure: Figure, ax: Axes, entry: dict[str, Any]) -> float:
+    labels = ax.xaxis.get_tightbbox()
+    depth = 0.0 if labels is None else (ax.bbox.y0 - labels.y0) / figure.dpi
+    below = ax.transAxes + ScaledTranslation(0, -depth, figure.dpi_scale_trans)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    return _fitted(ax, entry, 0.82 * _PANEL_INCHES[0], **place)
+
+
+def _fitted(owner: Figure | Axes, entry: dict[str, Any], width: float, **place: Any) -> float:
+    """Add a legend with as few rows as fit in `width`, and return its height. Both are inches."""
+    style = {"fontsize": 8.5, "frameon": False, "columnspacing": 1.2, "handlelength": 2.4}
+    for ncols in sorted({math.ceil(len(entry) / rows) for rows in range(1, len(entry) + 1)})[::-1]:
+        legend: Legend = owner.legend(entry.values(), entry, ncols=ncols, **place, **style)
+        size = legend.get_window_extent().size / legend.figure.dpi
+        if size[0] <= width or ncols == 1:
+            break
+        legend.remove()
+    return float(size[1])

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from flipscope.core import InputError
 from flipscope.report import Block, Page, Plot, Section, Table
-from flipscope.studies.spec import StudyResult, Summary
+from flipscope.studies.builtin import cautions
+from flipscope.studies.spec import StudyResult, Summary, paragraphs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,7 +44,8 @@ def page(result: StudyResult) -> Page:
             ("Trials", f"{done} of {len(result.trials)} done"),
             ("Time", run_time(result)),
         ],
-        warnings=result.warnings,
+        # A result may have been saved before its study was superseded.
+        warnings=list(dict.fromkeys([*cautions(result.study, result.question), *result.warnings])),
         sections=[
             *sections,
             Section("Settings", [Table(["Setting", "Value"], config), used], folded=True),
@@ -72,24 +74,17 @@ def _sections(result: StudyResult, summary: Summary) -> list[Section]:
     findings: list[Block] = []
     if summary.findings:
         rows = [[f.claim, f.paper, f.measured, f.answer] for f in summary.findings]
-        findings.append(Table(["Claim", "The paper", "Measured", "Verdict"], rows, terminal=True))
+        findings.append(Table(["Claim", "The paper", "Measured", "Answer"], rows, terminal=True))
     if summary.panels:
         findings.append(Plot(partial(figure, result), summary.caption))
-    method = [
-        summary.setting,
-        summary.differences and f"Differences from the paper: {summary.differences}",
-        *(
-            f"{finding.claim.rstrip('.')}. {finding.rule}"
-            for finding in summary.findings
-            if finding.rule
-        ),
-    ]
+    rules = [f"{f.claim.rstrip('.')}. {f.rule}" for f in summary.findings if f.rule]
     sections = [
-        Section("Findings", [*findings, *filter(None, [summary.showed])]),
+        Section("Findings", [*findings, *paragraphs(summary.showed)]),
         *(
             Section(table.title, [Table(table.columns, table.rows, terminal=not summary.findings)])
             for table in summary.tables
         ),
-        Section("Method", list(filter(None, method))),
+        Section("Method", [*paragraphs(summary.setting), *rules]),
+        Section("Limits", paragraphs(summary.differences)),
     ]
     return [section for section in sections if section.blocks]

@@ -23,7 +23,7 @@ from flipscope.core import (
     versions,
 )
 from flipscope.jobs import Dispatcher, Resources, Store
-from flipscope.studies.builtin import built_in
+from flipscope.studies.builtin import built_in, cautions
 from flipscope.studies.runner._graph import TrialGraph, describe
 from flipscope.studies.runner._settings import configure
 from flipscope.studies.spec import Settings, Study, StudyResult, Summary, TrialStatus
@@ -91,7 +91,7 @@ def run(
         data=graph.fingerprints,
         hardware=sorted({record.hardware for record in records}),
         versions=used,
-        warnings=list(_warnings(statuses, graph, trials)),
+        warnings=[*cautions(study.name, study.question), *_warnings(statuses, graph, trials)],
     )
     result.save(store.folder / "results" / f"{study.name}.json")
     _make_room(store.folder)
@@ -153,11 +153,18 @@ def _summary(
         raise
     if not isinstance(summary, Summary):
         raise InputError(f"`summarise` must return a Summary, not {type(summary).__name__}.")
-    if not trials.failures:
-        return summary
-    # The trials that survive aren't a fair sample: it may be the diverging runs that failed.
-    findings = [found.model_copy(update={"verdict": "undecided"}) for found in summary.findings]
-    return summary.model_copy(update={"findings": findings})
+    return _without_verdicts(summary) if trials.failures else summary
+
+
+def _without_verdicts(summary: Summary) -> Summary:
+    """The trials that survive aren't a fair sample: it may be the diverging runs that failed."""
+    unjudged = {"verdict": "undecided", "value": None, "interval": None, "power": None}
+    changes: dict[str, Any] = {
+        "findings": [found.model_copy(update=unjudged) for found in summary.findings]
+    }
+    if any(found.key for found in summary.findings):  # Its prose then words their verdicts.
+        changes |= {"headline": "Some trials failed, so this run gives no answer.", "showed": ""}
+    return summary.model_copy(update=changes)
 
 
 def _warnings(statuses: list[TrialStatus], graph: TrialGraph, trials: Dispatcher) -> Iterator[str]:

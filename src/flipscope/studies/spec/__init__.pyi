@@ -11,6 +11,7 @@ from ._summary import Series as Series
 from ._summary import Summary as Summary
 from ._summary import Table as Table
 from ._summary import Verdict as Verdict
+from ._summary import paragraphs as paragraphs
 from ._trial import Context as Context
 from ._trial import Source as Source
 from ._trial import Trial as Trial

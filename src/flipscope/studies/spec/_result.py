@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import pydantic
+
 from flipscope.core import Fields, Record, current_format
 from flipscope.studies.spec._summary import Summary
 
@@ -39,6 +41,12 @@ class StudyResult(Record):
     hardware: list[str]
     versions: dict[str, str]
     warnings: list[str]
+
+    @pydantic.field_validator("format")
+    @classmethod
+    def _upgraded(cls, stated: str) -> str:
+        """Version 2 only adds fields to findings. They are written whenever a result is saved."""
+        return current_format("study") if stated == "flipscope.study/1" else stated
 
     @property
     def failed(self) -> list[TrialStatus]:

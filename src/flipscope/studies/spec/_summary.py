@@ -1,5 +1,6 @@
 """What a study found. All of it is data, the figure too, so that it opens without the study."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -101,15 +102,15 @@ class Panel(_Part):
 
 
 class Summary(_Part):
-    """What a study's `summarise` returns."""
+    """What a study's `summarise` returns. In its longer texts, a blank line ends a paragraph."""
 
     headline: str
-    """One sentence, with the main number."""
+    """The plain answer to the study's question, in a sentence or two."""
     showed: str = ""
-    """A paragraph on what the run shows, and what it doesn't."""
+    """What the run shows, and what it doesn't."""
     setting: str = ""
     differences: str = ""
-    """How the setting differs from the paper's."""
+    """The study's limits, and how its setting differs from the paper's."""
     findings: Sequence[Finding] = ()
     tables: Sequence[Table] = ()
     panels: Sequence[Panel] = ()
@@ -118,3 +119,11 @@ class Summary(_Part):
     caption: str = ""
     values: Annotated[dict[str, Any], _Json] = pydantic.Field(default_factory=dict)
     """Any numbers worth keeping beside the text."""
+
+
+def paragraphs(text: str) -> list[str]:
+    r"""
+    >>> paragraphs("One.\n\nTwo\nlines.\n"), paragraphs("")
+    (['One.', 'Two\nlines.'], [])
+    """
+    return [part.strip() for part in re.split(r"\n\s*\n", text) if part.strip()]

@@ -37,7 +37,10 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         f"plateau runs from {FITTED:.0%} training accuracy until test accuracy has risen "
         f"{100 * FLAT:g} points. Changes compare medians of {WINDOW} readings; their intervals are "
         "Student's 95% over seeds.",
-        differences="The authors' code runs a fixed 17,000 or 20,000 steps, draws new noise at "
+        differences="The fall is measured from a peak that is chosen in hindsight. It therefore "
+        "doesn't show that sensitivity could have predicted the jump, which is what the study "
+        "“progress” asks.\n\n"
+        "The authors' code runs a fixed 17,000 or 20,000 steps, draws new noise at "
         "every step and smooths its curves. It perturbs both operands at once; we give that and "
         "the paper's definition, one token at a time, leaving the “=” alone in both. The "
         "thresholds are ours.",
@@ -66,15 +69,15 @@ def _findings(plateaus: list[Plateau]) -> Iterator[Finding]:
             says="it falls, and so measures progress",
             measured=measured(name, "from its peak to the plateau's end"),
             verdict=below(mean_change(plateaus, name).interval, -THRESHOLD),
-            rule=f"Reproduced if the whole interval is a fall of over {THRESHOLD:.0%}; "
-            "contradicted if none of it is.",
+            rule=f"It holds if the whole interval is a fall of over {THRESHOLD:.0%}, "
+            "and doesn't hold if none of it is.",
         )
     yield VASUDEVA.finding(
         claim="The weight norm doesn't show that progress",
         says="it doesn't",
         measured=measured("weight_norm", "over the same steps"),
         verdict=norm_is_steady(plateaus),
-        rule=f"Reproduced if the whole interval is within ±{THRESHOLD:.0%}; contradicted if none "
+        rule=f"It holds if the whole interval is within ±{THRESHOLD:.0%}; contradicted if none "
         "of it is.",
     )
 
