@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from flipscope.data._tasks import SparseFrequent
-from flipscope.studies.builtin.sparse_vs_frequent.analysis import rule_sensitivity
-from flipscope.studies.builtin.sparse_vs_frequent.config import TYPES
+from flipscope.studies.builtin.sparse_vs_frequent.claims import PUBLISHED_TASKS, SIMPLICITY
+from flipscope.studies.builtin.sparse_vs_frequent.config import PRESETS, TYPES
+from flipscope.studies.builtin.sparse_vs_frequent.tasks import drawn_tasks, rule_sensitivity
 
 
 @pytest.mark.parametrize("rule", ["sparse", "frequent"])
@@ -24,10 +25,27 @@ def test_a_rules_sensitivity_agrees_with_simulation(counts, rule):
 
 
 def test_each_published_regime_is_learnt_with_its_own_rule(run_study):
-    summary = run_study("sparse-vs-frequent", steps=150, test_size=300, probe_size=10).summary
-    for group, rule in zip(summary.values["groups"], ["sparse", "frequent"], strict=True):
-        means = {name: mean for name, (mean, _) in group["means"].items()}
-        assert means["test"] > 0.95
-        assert round(means["shifted"]) == (rule == "frequent")
-        assert max(TYPES, key=lambda name: means[f"alignment {name}"]) == rule
-        assert sum(means[f"attention {name}"] for name in TYPES) == pytest.approx(1)
+    tiny = {"seeds": 1, "drawn": 1, "steps": 150, "test_size": 300, "probe_size": 10}
+    summary = run_study("sparse-vs-frequent", **tiny).summary
+    runs = summary.values["runs"]
+    for run, rule in zip(runs[:2], ["sparse", "frequent"], strict=True):
+        assert run["test"] > 0.95
+        assert round(run["shifted"]) == (rule == "frequent")
+        assert max(TYPES, key=lambda name: run[f"alignment {name}"]) == rule
+        assert sum(run[f"attention {name}"] for name in TYPES) == pytest.approx(1)
+    for finding, (sparse, frequent) in zip(summary.findings, [runs[2:], runs[:2]], strict=True):
+        assert finding.value == pytest.approx((1 - sparse["shifted"] + frequent["shifted"]) / 2)
+        assert finding.verdict == "undecided"  # One seed can settle nothing.
+
+
+def test_each_seed_draws_one_task_for_each_rule():
+    # One change can overturn a lead of 1, or a single sparse symbol, and nothing larger here.
+    tasks = [counts for _, counts in drawn_tasks(PRESETS["full"])]
+    assert all(lead == 1 for _, _, lead, _ in tasks[::2])
+    assert all(sparse == 1 and lead >= 3 for sparse, _, lead, _ in tasks[1::2])
+    assert len(set(tasks)) > len(tasks) / 2
+
+
+def test_the_full_preset_has_the_planned_seeds():
+    assert PRESETS["full"].drawn >= SIMPLICITY.needed()
+    assert PRESETS["full"].seeds >= PUBLISHED_TASKS.needed()

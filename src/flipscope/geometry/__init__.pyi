@@ -17,4 +17,5 @@ from ._recogniser import Recogniser as Recogniser
 from ._result import Ensemble as Ensemble
 from ._result import Volume as Volume
 from ._sample import sample as sample
+from ._sample import share_interval as share_interval
 from ._volume import volume as volume

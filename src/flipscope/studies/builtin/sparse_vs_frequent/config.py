@@ -3,14 +3,15 @@
 from typing import Literal, Self
 
 import pydantic
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from flipscope.data import SparseFrequent
 from flipscope.studies.spec import Settings
 
 Counts = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 PUBLISHED = ((3, 5, 1, 16), (1, 17, 7, 20))
-TYPES = ("sparse", "frequent", "irrelevant")
+RULES = ("sparse", "frequent")
+TYPES = (*RULES, "irrelevant")
 
 
 class Recipe(Settings):
@@ -24,7 +25,11 @@ class Recipe(Settings):
 
 
 class Config(Recipe):
-    seeds: PositiveInt = 5
+    seeds: PositiveInt = Field(5, description="Runs on each of `tasks`.")
+    drawn: NonNegativeInt = Field(
+        0, description="Seeds that each draw two tasks: one where each rule is the less sensitive."
+    )
+    first_seed: NonNegativeInt = Field(0, description="Seeds count up from here.")
     length: PositiveInt = Field(50, description="T: symbols in an input.")
     vocabulary: PositiveInt = Field(50, description="M: different symbols.")
     tasks: tuple[Counts, ...] = Field(
@@ -49,7 +54,26 @@ class Config(Recipe):
 
 
 PRESETS = {
-    "quick": Config(seeds=2, tasks=PUBLISHED, optimizers=(("SGD", 1.0),), steps=300, probe_size=50),
-    "full": Config(),
-    "paper": Config(seeds=20, steps=5000, train_size=10_000, test_size=10_000, probe_size=2000),
+    "quick": Config(
+        seeds=2, drawn=2, tasks=PUBLISHED, optimizers=(("SGD", 1.0),), steps=300, probe_size=50
+    ),
+    "full": Config(
+        seeds=10,
+        drawn=24,
+        first_seed=100,
+        tasks=PUBLISHED,
+        optimizers=(("SGD", 1.0),),
+        steps=600,
+        test_size=1000,
+        probe_size=100,
+    ),
+    "paper": Config(
+        seeds=20,
+        drawn=200,
+        first_seed=100,
+        steps=5000,
+        train_size=10_000,
+        test_size=10_000,
+        probe_size=2000,
+    ),
 }

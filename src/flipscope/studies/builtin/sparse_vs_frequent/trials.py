@@ -16,6 +16,7 @@ from flipscope.studies.spec import Context, Trial, stored_as
 
 from ..shared.running import pinned_measure, quiet
 from .config import Config, Recipe
+from .tasks import drawn_tasks
 
 
 @stored_as("sparse_vs_frequent.train")
@@ -79,8 +80,13 @@ def _inspect(model: OneHotAttention, task: SparseFrequent, inputs: Tensor) -> di
 
 def trials(config: Config) -> Iterator[Trial]:
     recipe = Recipe(**config.model_dump(include=set(Recipe.model_fields)))
+    seeds = range(config.first_seed, config.first_seed + config.seeds)
+    parts = {
+        "fixed": [(seed, counts) for counts in config.tasks for seed in seeds],
+        "drawn": drawn_tasks(config),
+    }
     for optimizer in config.optimizers:
-        for counts in config.tasks:
-            for seed in range(config.seeds):
+        for part, runs in parts.items():
+            for seed, counts in runs:
                 settings = {"task": config.task(counts), "optimizer": optimizer, "recipe": recipe}
-                yield Trial(train, {"seed": seed, **settings})
+                yield Trial(train, {"seed": seed, **settings}, labels={"part": part})

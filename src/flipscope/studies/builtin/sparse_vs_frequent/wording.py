@@ -1,155 +1,166 @@
-"""The findings, table and figure."""
+"""The findings, tables and figure."""
 
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
+from typing import Any
 
 from flipscope.report import number
-from flipscope.studies.spec import Finding, Guide, Outcomes, Panel, Series, Summary, Verdict
+from flipscope.studies.spec import Finding, Guide, Outcome, Outcomes, Panel, Summary
 
-from ..shared.builders import VASUDEVA, panel, series, table
-from ..shared.verdicts import together
-from .analysis import Group
-from .config import PUBLISHED, TYPES, Config
+from ..shared.builders import panel, series, table
+from ..shared.claims import Claim
+from ..shared.colours import COLOUR
+from ..shared.estimates import Estimate, across, grouped
+from .analysis import mean_of, share, siding, siding_by_seed
+from .claims import PUBLISHED_TASKS, SIMPLICITY
+from .config import PUBLISHED, RULES, TYPES, Config
+from .tasks import LEAST_GAP, less_sensitive, rule_sensitivity
+
+Runs = Sequence[Outcome]
+_TYPE_COLOURS = dict(zip(TYPES, (7, 5, 6), strict=True))
 
 
 def summarise(config: Config, outcomes: Outcomes) -> Summary:
-    arms = [
-        [Group.of(config, outcomes, counts, optimizer) for counts in config.tasks]
-        for optimizer in config.optimizers
+    first = outcomes.of(optimizer=config.optimizers[0])
+    fixed, drawn = first.of(part="fixed"), first.of(part="drawn")
+    published = [run for run in fixed if _counts(run) in PUBLISHED and less_sensitive(run["task"])]
+    findings = []
+    if drawn:
+        findings.append(_finding(SIMPLICITY, drawn, "tasks drawn from between the paper's two"))
+    if len(set(map(_counts, published))) == len(PUBLISHED):
+        findings.append(_finding(PUBLISHED_TASKS, published, "the paper's two tasks"))
+    tables = [
+        table(title, _rows(runs, name))
+        for title, runs, name in (
+            ("Fixed tasks (n_s, n_f, n_d, m)", outcomes.of(part="fixed"), _counts),
+            ("Drawn tasks, by their lead n_d", outcomes.of(part="drawn"), _lead),
+        )
+        if runs
     ]
-    groups = [group for arm in arms for group in arm]
-    predicted = [group for group in arms[0] if group.predicted]
-    followed = sum(group.verdict == "reproduced" for group in predicted)
     return Summary(
-        headline=f"Trained with {arms[0][0].optimizer}, the model follows the less sensitive rule "
-        f"in {followed} of {len(predicted)} tasks.",
-        showed=" ".join(map(_account, arms))
-        + " Following a rule means siding with it when the two disagree. A model that weighs both "
-        "can be less sensitive than the rule that it follows, so an exception here counts against "
-        "the choice of rule, not against a bias to low sensitivity.",
-        setting=f"Inputs have {config.length} symbols from a vocabulary of {config.vocabulary}. A "
-        "task (n_s, n_f, n_d, m) has n_s copies of the label's sparse symbol and n_f frequent "
-        "symbols, which favour the label by n_d and come from m for each label. The model is "
-        f"⟨U, softmax(X W_Q W_Kᵀ Xᵀ) X W_V⟩ of width {config.width}, with initial weights of "
-        f"standard deviation {config.scale:g}. It takes {config.steps:,} steps of logistic loss on "
-        f"batches of {config.batch_size} from {config.train_size:,} inputs, with "
-        + " or ".join(f"{name} at rate {rate:g}" for name, rate in config.optimizers)
-        + f", on {config.seeds} seeds. Sensitivity redraws one symbol uniformly; a rule's is "
-        "exact, with a coin for ties. Intervals are Student's 95% over seeds, cut to the possible "
-        "range.",
-        differences=f"The paper's two regimes are {PUBLISHED[0]} and {PUBLISHED[1]}; other tasks "
-        "are ours. The width, initial scale, optimisers, data size and the treatment of ties are "
-        "our choices, not checked against the paper's.",
-        findings=_findings(predicted),
-        tables=[table("Each task (sparse / frequent / irrelevant)", map(_row, groups))],
-        panels=list(_panels(config, arms)),
-        caption="Tasks are (n_s, n_f, n_d, m). Shifted accuracy is 0 for the sparse rule and 1 for "
-        "the frequent rule. Alignment is the mean cosine between the rows of U W_Vᵀ and a type's "
-        "votes. Values are means over seeds, with 95% intervals.",
-        values={"groups": groups},
+        headline=" ".join(finding.measured for finding in findings)
+        or "These settings have neither drawn tasks nor the paper's two, so they test no claim.",
+        showed="\n\n".join(_showed(first, drawn)),
+        setting=_setting(config),
+        differences="The paper shows two tasks; the drawn ones, and the chance level of 50%, are "
+        "ours. The share depends on which tasks are drawn, and on how long training lasts. The "
+        "width, initial scale, optimiser, data size and the treatment of ties are our choices, "
+        "not checked against the paper's. The model is one attention layer on one-hot symbols, "
+        "so nothing here is about deep transformers.",
+        findings=findings,
+        tables=tables,
+        panels=list(_panels(fixed, drawn)),
+        caption="Tasks are (n_s, n_f, n_d, m). Alignment is the mean cosine between the rows of "
+        "U W_Vᵀ and a type of symbol's votes. Points are means over runs, with 95% intervals.",
+        values={"runs": [{"task": _counts(o), "seed": o["seed"], **o.values} for o in first]},
     )
 
 
-def _cell(group: Group, name: str) -> str:
-    found = group.means[name]
-    if found.interval == (found.value, found.value):  # Seeds that agree exactly give no interval.
-        return f"{number(found.value, 2)} in every seed"
-    return str(found)
+def _counts(run: Outcome) -> tuple[int, ...]:
+    return astuple(run["task"])[:4]
 
 
-def _findings(groups: list[Group]) -> list[Finding]:
-    rule = "A rule is followed if the interval of shifted accuracy is on its side of 1/2."
-    findings = [
-        VASUDEVA.finding(
-            claim=f"Attention learns the {group.predicted} rule where that is less sensitive",
-            says=f"it does, on task {group.counts}",
-            measured=f"Shifted accuracy {_cell(group, 'shifted')}; the rules' sensitivities are "
-            + " and ".join(f"{number(s, 2)} ({name})" for name, s in group.rules.items()),
-            verdict=group.verdict,
-            rule=rule,
-        )
-        for group in groups
-        if group.counts in PUBLISHED
-    ]
-    if others := [group for group in groups if group.counts not in PUBLISHED]:
-        against = [group for group in others if group.verdict == "contradicted"]
-        exceptions = "".join(
-            f"; not on {group.counts}, where shifted accuracy is {_cell(group, 'shifted')}"
-            for group in against
-        )
-        followed = sum(group.verdict == "reproduced" for group in others)
-        findings.append(
-            VASUDEVA.finding(
-                claim="It learns the less sensitive rule on other tasks too",
-                says="it learns whichever rule is less sensitive",
-                measured=f"In {followed} of {len(others)} tasks of our own{exceptions}",
-                verdict=together(group.verdict for group in others),
-                rule="Reproduced if so in every task; contradicted if one follows the other rule.",
-            )
-        )
-    return findings
+def _lead(run: Outcome) -> int:
+    return run["task"].lead
 
 
-def _account(arm: list[Group]) -> str:
-    def named(verdict: Verdict) -> str:
-        return ", ".join(str(g.counts) for g in arm if g.predicted and g.verdict == verdict)
+def _percent(found: Estimate) -> str:
+    low, high = found.interval or (0, 1)
+    return f"{found.value:.0%} ({low:.0%} to {high:.0%})"
 
-    parts = {
-        "follows the less sensitive rule on": named("reproduced"),
-        "follows the more sensitive rule on": named("contradicted"),
-        "follows neither clearly on": named("undecided"),
-    }
-    told = "; it ".join(f"{words} {tasks}" for words, tasks in parts.items() if tasks)
-    shift = max(
-        abs(group.means[f"attention {name}"][0] - group.shares[name])
-        for group in arm
-        for name in TYPES
+
+def _finding(claim: Claim, runs: Runs, tasks: str) -> Finding:
+    by_seed = siding_by_seed(runs)
+    found = share(by_seed)
+    measured = (
+        f"On {tasks}, one attention layer sides with the less sensitive rule on {_percent(found)} "
+        "of the inputs where the rules disagree."
     )
-    against = [group for group in arm if group.verdict == "contradicted"]
-    own = " and ".join(
-        f"{number(g.means['sensitivity'][0], 2)} (the rule's is {number(max(g.rules.values()), 2)})"
-        for g in against
+    return claim.finding(found, len(by_seed), measured)
+
+
+def _showed(runs: Runs, drawn: Runs) -> Iterator[str]:
+    if drawn:
+        by_rule = grouped(drawn, lambda run: less_sensitive(run["task"]))
+        sparse, frequent = (_percent(share(map(siding, by_rule[rule]))) for rule in RULES)
+        yield (
+            "A model that always took the same rule would score 50% on the drawn tasks. Where the "
+            f"sparse rule is the less sensitive, the model sides with it on {sparse} of the "
+            f"inputs. Where the frequent rule is, it sides with that on {frequent}."
+        )
+    if against := [run for run in drawn if siding(run) < 0.5]:
+        own = mean_of(against, "sensitivity").value
+        taken = across(max(rule_sensitivity(r["task"], rule) for rule in RULES) for r in against)
+        yield (
+            f"In {len(against)} of {len(drawn)} runs it mostly sides with the more sensitive rule. "
+            f"There its own sensitivity averages {number(own, 2)}, against that rule's "
+            f"{number(taken.value, 2)}. A model that weighs both kinds of symbol can be less "
+            "sensitive than the rule that it sides with, so these runs count against the choice "
+            "of rule, and not by themselves against a bias to low sensitivity."
+        )
+    yield (
+        "An under-trained model would follow neither rule. The lowest accuracy of any run on "
+        f"ordinary test inputs is {min(run.values['test'] for run in runs):.1%}."
     )
-    caveat = f"Where it follows the more sensitive rule, its own sensitivity is {own}. "
+
+
+def _setting(config: Config) -> str:
+    drawn = (
+        f" Each of {config.drawn} seeds draws one task where the sparse rule is the less sensitive "
+        f"by {LEAST_GAP}, and one where the frequent rule is, with every count between those of "
+        f"the paper's {PUBLISHED[0]} and {PUBLISHED[1]}."
+    )
     return (
-        f"With {arm[0].optimizer} the model {told or 'has no less sensitive rule to follow'}. "
-        f"{caveat if against else ''}"
-        f"Its lowest test accuracy is {min(g.means['test'][0] for g in arm):.3f}, and the "
-        f"attention on a type of symbol moves from uniform attention's by up to {shift:.2f}."
+        f"Inputs have {config.length} symbols from a vocabulary of {config.vocabulary}. A task "
+        "(n_s, n_f, n_d, m) has n_s copies of the label's sparse symbol and n_f frequent symbols, "
+        "which favour the label by n_d and come from m for each label. Shifted inputs take their "
+        f"sparse symbols from the wrong label. Fixed tasks get {config.seeds} seeds."
+        f"{drawn if config.drawn else ''}\n\n"
+        f"The model is ⟨U, softmax(X W_Q W_Kᵀ Xᵀ) X W_V⟩ of width {config.width}, with initial "
+        f"weights of standard deviation {config.scale:g}. It takes {config.steps:,} steps of "
+        f"logistic loss on batches of {config.batch_size} from {config.train_size:,} inputs, with "
+        + " or ".join(f"{name} at rate {rate:g}" for name, rate in config.optimizers)
+        + ". Sensitivity redraws one symbol uniformly; a rule's is exact, with a coin for ties."
     )
 
 
-def _row(group: Group) -> dict[str, object]:
-    def by_type(quantity: str) -> str:
-        return " / ".join(f"{group.means[f'{quantity} {name}'].value:z.2f}" for name in TYPES)
+def _rows(runs: Runs, name: Callable[[Outcome], Any]) -> Iterator[dict[str, object]]:
+    groups = grouped(runs, lambda run: (run["optimizer"], name(run)))
+    for (optimizer, group), own in sorted(groups.items()):
+        rules = {r: across(rule_sensitivity(run["task"], r) for run in own).value for r in RULES}
+        yield {
+            "Tasks": group,
+            "Optimiser": optimizer[0],
+            "Runs": len(own),
+            **{f"{r.capitalize()} rule's sensitivity": number(s, 2) for r, s in rules.items()},
+            "Model's sensitivity": number(mean_of(own, "sensitivity").value, 2),
+            "Sides with the frequent rule": _percent(mean_of(own, "shifted")),
+        }
 
-    return {
-        "Task": group.counts,
-        "Optimiser": group.optimizer,
-        "Rules' sensitivity": " / ".join(number(value, 2) for value in group.rules.values()),
-        "Model's sensitivity": _cell(group, "sensitivity"),
-        "Shifted accuracy": _cell(group, "shifted"),
-        "Attention": by_type("attention"),
-        "Alignment": by_type("alignment"),
-    }
 
-
-def _panels(config: Config, arms: list[list[Group]]) -> Iterator[Panel]:
-    x = [",".join(map(str, counts)) for counts in config.tasks]
-
-    def means(arm: list[Group], name: str, label: str, colour: int, style: str = "bars") -> Series:
-        return series(label, x, [group.means[name] for group in arm], style, colour)
-
-    def by_optimizer(name: str, style: str) -> list[Series]:
-        return [means(arm, name, arm[0].optimizer, 3 + 3 * i, style) for i, arm in enumerate(arms)]
-
-    rules = [
-        series(f"{rule} rule", x, [group.rules[rule] for group in arms[0]], "bars", colour)
-        for colour, rule in enumerate(TYPES[:2])
-    ]
-    models, shifted = by_optimizer("sensitivity", "bars"), by_optimizer("shifted", "points")
-    yield panel("Sensitivity of the rules and the models", "", "", rules + models)
-    yield panel("Shifted accuracy", "", "", shifted, y_limits=(-0.05, 1.05), guides=[Guide(y=0.5)])
-    for quantity, arm in product(("alignment", "attention"), arms):
-        lines = [means(arm, f"{quantity} {name}", name, i) for i, name in enumerate(TYPES)]
-        yield panel(f"{quantity.capitalize()} by type of symbol, {arm[0].optimizer}", "", "", lines)
+def _panels(fixed: Runs, drawn: Runs) -> Iterator[Panel]:
+    by_task = grouped(fixed, lambda run: ",".join(map(str, _counts(run))))
+    by_lead = grouped(sorted(drawn, key=_lead), _lead)
+    named = {f"{n}\n{less_sensitive(own[0]['task'])}": own for n, own in by_lead.items()}
+    for title, x_label, groups in (
+        ("Drawn tasks", "lead n_d, and the less sensitive rule", named),
+        ("Fixed tasks", "task", by_task),
+    ):
+        if groups:
+            y = [mean_of(own, "shifted") for own in groups.values()]
+            points = series("", groups, y, "points", COLOUR["transformer"])
+            y_label, guides = "sides with the frequent rule", [Guide(y=0.5)]
+            yield panel(title, x_label, y_label, [points], y_limits=(-0.05, 1.05), guides=guides)
+    for quantity, y_label in {"alignment": "cosine", "attention": "share of attention"}.items():
+        lines = [
+            series(
+                name,
+                by_task,
+                [mean_of(own, f"{quantity} {name}") for own in by_task.values()],
+                "points",
+                colour,
+            )
+            for name, colour in _TYPE_COLOURS.items()
+        ]
+        title = f"{quantity.capitalize()} by type of symbol"
+        yield panel(title, "task", y_label, lines)
