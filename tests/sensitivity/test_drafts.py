@@ -252,3 +252,17 @@ def test_two_models_share_their_drafted_draws():
     first, second = c.measurements[0]
     assert first.drafts == second.drafts > first.samples / 2
     assert first.sensitivity == pytest.approx(case.truth, rel=0.3)
+
+
+@pytest.mark.parametrize("budget", [2500, 3000])
+def test_the_last_few_passes_of_a_budget_take_little_weight(budget, monkeypatch):
+    """Preparing examples costs less than is forecast, which leaves some passes over."""
+    monkeypatch.setattr(calibration.Foretelling, "visit", 0.2)
+    case = calibration.linear(0.03, examples=500, error=0.02, max_passes=budget)
+    without = fs.measure(case.model, case.data, case.perturbation, **case.options)
+    case = calibration.drafted(case, calibration.rough)
+    with calibration.standing_in(case):
+        m = fs.measure(case.model, case.data, case.perturbation, **case.options)
+    assert m.drafts > 500
+    assert m.passes <= budget
+    assert np.diff(m.interval) < 1.2 * np.diff(without.interval)

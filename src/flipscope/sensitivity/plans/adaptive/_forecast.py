@@ -1,6 +1,7 @@
 """The cheapest way to finish an adaptive run: which floor, and all the examples or a sample."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,16 +52,16 @@ def best_forecast(
     # The predictions are fitted to the same draws, so they are checked against recent rounds.
     observed, predicted = np.sum([done.unit_variance for done in history.rounds[-3:]], axis=0)
     correction = np.clip((observed + 1e-12) / (predicted + 1e-12), 0.5, 4)
-    between, needed = history.by_size().total("between"), history.samples_needed(error)
-    forecasts = []
-    for floor in _FLOORS + (_MORE_FLOORS_WITH_DRAFTS if table.residuals() else ()):
-        design = Design.of(table, chances, table.seen, floor)
+    between = history.by_size().total("between")
+
+    def forecasts_at(floor: float, error: float) -> Iterator[Forecast]:
+        design, needed = Design.of(table, chances, table.seen, floor), history.samples_needed(error)
         variance, unit_weight = correction * design.unit_variance(), design.unit_flip_weight()
         if unseen <= 0.6 * left:
             finite = table.deterministic and not unseen
             census = correction * design.census_variance(0) if finite else 0.0
             samples = needed(variance, census, unit_weight)
-            forecasts.append(priced(floor, 0, samples))
+            setup = 0.0
             # Which examples repay their drafts depends on how long the run has to go.
             for _ in range(2 if table.residuals() else 0):
                 horizon = min(samples, left - unseen)
@@ -69,13 +70,22 @@ def best_forecast(
                 unit_variance = correction * drafted.unit_variance()
                 samples = needed(unit_variance, census, drafted.unit_flip_weight())
                 setup = min(drafted.setup / table.seen.mean(), horizon / 2)
-                forecasts[-1] = priced(floor, 0, samples, setup)
+            yield priced(floor, 0, samples, setup)
         if unseen:
             best = math.sqrt((between / np.maximum(variance, 1e-100)).max() / cost)
             ratio = float(np.clip(best, 1 / min(10, cells), 1))
             samples = needed(variance + between / ratio, 0.0, max(unit_weight, 0.5 / ratio))
-            forecasts.append(priced(floor, ratio, samples))
-    cheapest = min(forecasts, key=lambda forecast: forecast.passes)
+            yield priced(floor, ratio, samples)
+
+    def cheapest_for(error: float) -> Forecast:
+        floors = _FLOORS + (_MORE_FLOORS_WITH_DRAFTS if table.residuals() else ())
+        every = (forecast for floor in floors for forecast in forecasts_at(floor, error))
+        return min(every, key=lambda forecast: forecast.passes)
+
+    cheapest = cheapest_for(error)
     if cheapest.passes <= left:
         return cheapest
+    if cheapest.passes > 2 * left > 0:
+        # A shorter run needs a higher floor, so it is planned for the precision that it can reach.
+        cheapest = cheapest_for(min(error * math.sqrt(cheapest.passes / left), 1))
     return on_budget(cheapest.floor, cheapest.examples_per_sample, cheapest.setup)

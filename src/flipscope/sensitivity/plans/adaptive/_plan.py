@@ -2,8 +2,9 @@
 
 Each round gives an unbiased estimate, whatever came before. The result is their weighted mean.
 A round's size and its weight are both fixed before it runs, and the last round takes all the weight
-that is left, so stopping adds no bias. The one exception is a run that has used up its weight and
-is still short of the precision: it shrinks the earlier weights to make room for another round.
+that is left, so stopping adds no bias. There are two exceptions. A run that has used up its weight
+and is still short of the precision shrinks the earlier weights to make room for another round. And
+a last round that the budget has cut short leaves most of its weight to the earlier ones.
 """
 
 import json
@@ -23,6 +24,8 @@ from flipscope.sensitivity.plans.adaptive._rounds import run_round
 from flipscope.sensitivity.plans.adaptive._weights import WeightedRounds
 
 _RANKED_AT_ONCE, _PILOT_EXAMPLES = 2000, 1000
+_MOST_WEIGHT_FOR_ITS_SIZE = 2
+"""Of a round that ends the budget, as a multiple of its share of all the draws."""
 _FEWEST_SAMPLES, _FIRST_SAMPLES, _MOST_SAMPLES = 40, 200, 500_000
 # A row takes a few hundred bytes. Within these limits there is one for each pass of the budget, so
 # that a deterministic perturbation can be counted exactly where the budget allows it.
@@ -89,11 +92,14 @@ class Adaptive:
         in_all = drawn + forecast.samples
         largest = _MOST_SAMPLES / (MOST_DRAFTS_TO_A_PASS if table.residuals() else 1)
         most = np.clip(min(drawn, in_all / 5), _FIRST_SAMPLES, largest)
-        nearly_done = (
-            forecast.samples <= max(_FEWEST_SAMPLES, in_all / 8) or forecast.passes >= self._left
-        )
+        on_budget = forecast.passes >= self._left
+        nearly_done = on_budget or forecast.samples <= max(_FEWEST_SAMPLES, in_all / 8)
         last = nearly_done and forecast.samples <= most
         samples = max(2, int(forecast.samples if last else min(most, forecast.samples / 2)))
+        if last and on_budget:
+            fair = _MOST_WEIGHT_FOR_ITS_SIZE * samples / (drawn + samples)
+            if fair < self.history.remaining:
+                self.history = self.history.scaled(1 - fair)
         weight = self.history.remaining * (1 if last else samples / forecast.samples)
 
         self.engines.show(self.progress, "Sampling", forecast.passes)
@@ -123,7 +129,9 @@ class Adaptive:
             excess = self.history.excess(self.error)
             self.finished = excess <= 1 or self._left < _FEWEST_SAMPLES
             if not self.finished:
-                self.history = self.history.scaled(np.clip(0.95 / excess**2, 0.2, 0.9))
+                affordable = self._left / (self._left + self.history.samples)
+                kept = max(np.clip(0.95 / excess**2, 0.2, 0.9), 1 - affordable)
+                self.history = self.history.scaled(kept)
 
     def _choose_examples(self, wanted: float) -> Bools:
         """A simple random sample of about that many examples; all of them for 0."""

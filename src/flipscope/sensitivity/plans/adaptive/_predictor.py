@@ -14,6 +14,8 @@ FEWEST_FLIPS = 10
 _KNOTS = (0.02, 0.1, 0.4, 0.85)
 # How many flips of evidence it takes to move an example, a position or a cell off its prediction.
 _EXAMPLE_PRIOR, _POSITION_PRIOR, _CELL_PRIOR = 2.0, 6.0, 1.5
+_BANDS = 12
+"""Of neighbouring positions. Among hundreds, no one position has enough flips to go by."""
 
 
 def basis(features: Floats) -> Floats:
@@ -45,7 +47,9 @@ def predict(
     start[1] = special.logit(overall)
     weights = fit(regressors[seen], samples[seen], flips[seen], start, 0 * start, 1e-3)
     chance = special.expit(regressors @ weights)
-    for group, flips_worth in ((positions, _POSITION_PRIOR), (examples, _EXAMPLE_PRIOR)):
+    bands = positions * _BANDS // (positions.max() + 1)
+    groups = [(bands, _POSITION_PRIOR)] if positions.max() >= 2 * _BANDS else []
+    for group, flips_worth in (*groups, (positions, _POSITION_PRIOR), (examples, _EXAMPLE_PRIOR)):
         observed, expected = np.bincount(group, flips), np.bincount(group, samples * chance)
         odds = ((flips_worth + observed) / (flips_worth + expected))[group]
         chance = chance * odds / (1 - chance + chance * odds)

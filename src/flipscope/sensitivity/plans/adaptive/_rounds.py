@@ -62,6 +62,8 @@ class _Outcomes:
     repeats: Indices
     order: Indices
     """The draws whose real pass was left to chance and made, in the order of that sample."""
+    afforded: float
+    """The share of the drafted draws' real passes that the budget allowed."""
 
 
 def run_round(
@@ -98,7 +100,9 @@ def run_round(
     surprise *= np.sqrt((1 - found.checked) * (1 - unsure))
     foreseen = weights * found.chance / found.checked * np.sqrt(1 - found.checked)
     within += surprise @ surprise.T + _scatter(foreseen[:, found.order])
-    least = np.where(drafted, np.minimum(expected, samples * design.sure_share), expected)
+    least = np.where(
+        drafted, found.afforded * np.minimum(expected, samples * design.sure_share), expected
+    )
     may_be_missed = design.unknown & (least < 1 if deterministic else True)
     flip_weight = float((design.weight / least)[may_be_missed].max(initial=0))
 
@@ -156,8 +160,8 @@ def _make(
     room = (until - table.engines.passes) / table.engines.calls - (
         ~relied_on & ~table.known[rows]
     ).sum()
-    wanted = checked[relied_on].sum()
-    checked[relied_on] *= np.clip((room - 1) / max(wanted, 1), 0.1, 1)
+    afforded = float(np.clip((room - 1) / max(checked[relied_on].sum(), 1), 0.1, 1))
+    checked[relied_on] *= afforded
     made, order = checked == 1, np.flatnonzero(checked < 1)
     if len(order):
         contribution = (chance * design.weight[picks] * passes_a_draw / checked).sum(axis=0)
@@ -174,7 +178,7 @@ def _make(
     table.note_drafts(rows[~made], chance[:, ~made], kinds[both], checks[:, :, both])
     guess = np.nan_to_num(drafts[2]) * (checked < 1)
     change = guess + made * (change - guess) / checked
-    return _Outcomes(flips, made, checked, chance, change, positions, repeats, order)
+    return _Outcomes(flips, made, checked, chance, change, positions, repeats, order, afforded)
 
 
 def _add_trials(table: CellTable, rows: Indices, kinds: Indices, to_come: float) -> None:

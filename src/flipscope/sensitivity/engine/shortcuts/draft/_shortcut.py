@@ -45,8 +45,6 @@ class Drafting(Approximation):
         return bool(layers) and not inside and simple and probe.clean.has_margins
 
     def promising(self, probe: Probe, scorer: Scorer) -> bool:
-        if probe.draws_an_example is None:
-            return False  # With `error=` on a tight budget, drafts can leave a very wide interval.
         if not probe.worth_checking or probe.planned < _FEWEST_PASSES:
             return False
         convolves = any(
