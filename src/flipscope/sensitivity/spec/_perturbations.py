@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
-from flipscope.core import InputError, whole_number
+from flipscope.core import Indices, InputError, whole_number
 from flipscope.runtime import exact_tensor
 from flipscope.sensitivity.spec import _random
 
@@ -32,6 +32,10 @@ class Context(Protocol):
     @property
     def donors(self) -> Tensor:
         """For each row, the token at the same position of another example, chosen by its key."""
+
+    @property
+    def positions(self) -> Indices:
+        """For each row, its token's position, before any grouping."""
 
     def encode(self, value: Any) -> Tensor:
         """A value in stated units, or a word piece, in the tokens' own numbers."""

@@ -20,6 +20,7 @@ QUESTIONS = {
     "init-profiles": "Do randomly initialised transformers compute functions of low sensitivity?",
     "learnability": "Which Boolean functions does training find, and does their volume predict it?",
     "perturbations": "Is the ranking of architectures a fact about the models, or about the noise?",
+    "photographs": "Is a pretrained ViT less sensitive than ResNets, whatever changes the patch?",
     "plateau": "Is sensitivity a progress measure beyond modular addition?",
     "pretrained": "How much of the gap between a pretrained ViT and a CNN is a matter of units?",
     "regularisation": "What does lowering sensitivity buy, and what does it cost?",
