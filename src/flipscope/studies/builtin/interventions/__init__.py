@@ -1,0 +1,1 @@
+"""The regulariser of Vasudeva et al., against augmentation and against smaller logits alone."""

@@ -1,0 +1,1 @@
+"""Sensitivity against robustness and flatness, over models with randomised training settings."""

@@ -1,0 +1,161 @@
+"""All that is read from one trained image classifier: accuracy, sensitivity and sharpness."""
+
+import itertools
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+import flipscope as fs
+from flipscope.core import InputError, derive_seed
+from flipscope.data import SEVERITIES, Cifar10C, CorruptedSet, GeneratedCorruptions, Pixels
+from flipscope.models import scale_pixels
+from flipscope.sensitivity import random_order
+from flipscope.studies.spec import Context, Outcome, Settings, Source, Trial, stored_as
+from flipscope.training import penalty
+
+from .fitting import Fit, Images
+from .real_data import Data, Split, images
+from .running import pinned_measure, quiet, unpack
+
+FAMILIES = ("noise", "blur", "weather", "digital")
+_BATCH = 128
+
+
+class Assessment(Settings):
+    """How each trained model is read. Sensitivity and sharpness are on training images."""
+
+    sigma: PositiveFloat = Field(5**0.5, description="The noise in a patch, on pixels in [-1, 1].")
+    examples: PositiveInt = Field(1000, description="Each has every patch perturbed once.")
+    corruptions: Literal["generated", "cifar10c"] = "generated"
+    corrupted_images: PositiveInt = Field(200, description="For each corruption and severity.")
+    sharpness_sigma: PositiveFloat = Field(0.02, description="The noise on each weight.")
+    sharpness_samples: PositiveInt = Field(10, description="Each sees two draws of that noise.")
+    sharpness_examples: PositiveInt = Field(384, description="In each sample.")
+
+
+QUICK_ASSESSMENT = Assessment(
+    examples=100, corrupted_images=10, sharpness_samples=3, sharpness_examples=100
+)
+PAPER_ASSESSMENT = Assessment(
+    sigma=1.0,
+    examples=10_000,
+    corruptions="cifar10c",
+    corrupted_images=1000,
+    sharpness_sigma=0.005,
+    sharpness_samples=20,
+    sharpness_examples=2000,
+)
+
+
+@stored_as("assessing.corrupted")
+def corrupted(
+    folder: Path | None, *, name: str, test: int | None, kind: str, count: int
+) -> dict[str, Split]:
+    """A source: `count` held-out images under each corruption and severity, by family.
+
+    Each corruption and severity takes the next images in turn. For the same number of passes, that
+    estimates the mean accuracy more precisely than a few images under all of them would.
+    """
+    files: CorruptedSet | None = None
+    if kind == "cifar10c":
+        if name != "cifar10" or folder is None:
+            raise InputError(
+                'corruptions = "cifar10c" needs the data set cifar10, and a --data folder that '
+                'holds CIFAR-10-C. Otherwise set corruptions = "generated".'
+            )
+        files = Cifar10C(folder)
+    clean = images(folder, name=name, train=1, test=test).test
+    families = (files or GeneratedCorruptions).families
+    parts: dict[str, list[tuple[Any, ...]]] = {}
+    for cell, (corruption, severity) in enumerate(itertools.product(families, SEVERITIES)):
+        pixels, labels = files.load(corruption, severity) if files else (clean.inputs, clean.labels)
+        rows = np.roll(random_order(len(labels), None, seed=0), -cell * count)[:count]
+        part = pixels[rows], labels[rows]
+        if files is None:
+            part = GeneratedCorruptions(*part).load(corruption, severity)
+        parts.setdefault(families[corruption], []).append(part)
+    return {
+        family: Split(*map(np.concatenate, zip(*own, strict=True))) for family, own in parts.items()
+    }
+
+
+def assessing(run: Trial, data: Images, assessment: Assessment) -> Trial:
+    which = {"name": data.name, "test": data.test}
+    which |= {"kind": assessment.corruptions, "count": assessment.corrupted_images}
+    needs: dict[str, Any] = {"run": run, "data": data.source()}
+    needs["corrupted"] = Source(corrupted, which)
+    return Trial(assess, {"assessment": assessment}, needs=needs)
+
+
+@stored_as("assessing.assess")
+@quiet()
+@torch.no_grad()
+def assess(context: Context, *, assessment: Assessment) -> dict[str, Any]:
+    """Sensitivity and sharpness get separate samples of the images.
+
+    Both grow with the number of near ties in a sample, so a shared one would correlate them.
+    """
+    run: Outcome = context.needs["run"]
+    data: Data = context.needs["data"]
+    how: Fit = run["how"]
+    network = how.built(data, run["patch"])
+    network.load_state_dict(unpack(run.artifact("weights")))
+    network.to(context.device).eval()
+    tokens = fs.Patches(run["patch"], layout="chw")
+
+    def sample(count: int, *purpose: object) -> Tensor:
+        rows = random_order(len(data.train.labels), count, derive_seed(how.seed, *purpose) >> 1)
+        return scale_pixels(data.train.inputs[rows]).to(context.device)
+
+    probed = sample(assessment.examples, "sensitivity")
+    options = {"tokens": tokens, "seed": how.seed}
+    found: dict[str, Any] = {}
+    for name, change in (("sensitivity", fs.Gaussian(assessment.sigma)), ("swap", fs.Swap())):
+        reading = pinned_measure(
+            network, probed, change, draws=1, batch_size=_BATCH, record_flips=False, **options
+        )
+        found[name] = {"sensitivity": reading.sensitivity, "interval": list(reading.interval)}
+    found["penalty"] = sum(
+        len(batch)
+        / len(probed)
+        * float(penalty(network, batch, fs.Gaussian(how.penalty_sigma), tokens=tokens, seed=place))
+        for place, batch in enumerate(probed.split(_BATCH))
+    )
+    sharp = [
+        fs.sharpness(
+            network,
+            sample(assessment.sharpness_examples, "sharpness", place),
+            sigma=assessment.sharpness_sigma,
+            draws=2,
+            seed=how.seed * assessment.sharpness_samples + place,
+            batch_size=_BATCH,
+        )
+        for place in range(assessment.sharpness_samples)
+    ]
+    scores = _scores(network, data.test.inputs, context.device)
+    best = scores.topk(2).values
+    margins = (best[:, 0] - best[:, 1]).numpy()
+    right = {
+        family: _scores(network, own.inputs, context.device).argmax(1).numpy() == own.labels
+        for family, own in context.needs["corrupted"].items()
+    }
+    return found | {
+        "clean": np.mean(scores.argmax(1).numpy() == data.test.labels),
+        "commonest_label": np.bincount(data.test.labels).max() / len(scores),
+        "corrupted": {family: [int(own.sum()), len(own)] for family, own in right.items()},
+        "margin": margins.mean(),
+        "low_margin": np.quantile(margins, 0.1),
+        "logit_size": float(scores.var(dim=1, correction=0).mean().sqrt()),
+        "shpred": [each.prediction_change.mean for each in sharp],
+        "shop": np.mean([each.output_change.mean for each in sharp]),
+        "weight_norm": sharp[0].weight_norm,
+    }
+
+
+def _scores(network: nn.Module, pixels: Pixels, device: torch.device) -> Tensor:
+    batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
+    return torch.cat([network(scale_pixels(batch).to(device)).cpu() for batch in batches])
