@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from flipscope.boolean import cube
-from flipscope.studies import find
 from flipscope.studies.builtin.learnability import analysis, trials
-from flipscope.studies.builtin.learnability.analysis import paired_ratios
+from flipscope.studies.builtin.learnability.claims import CLAIMS
+from flipscope.studies.builtin.learnability.config import PRESETS
 from flipscope.studies.builtin.shared.boolean_training import BooleanRecipe, untrained
-from flipscope.studies.builtin.volume.trials import estimate_volume
 
 
 def test_first_is_learnt_with_its_own_profile_and_parity_is_not(run_study):
@@ -19,63 +18,47 @@ def test_first_is_learnt_with_its_own_profile_and_parity_is_not(run_study):
         "parity": {"6": ["failed"] * 2},  # So 8 bits isn't tried.
         "first": {"6": ["learnt"] * 2, "8": ["learnt"] * 2},
     }
-    profiles = {
-        (panel.title.split(",")[0], series.label): series.y
-        for panel in summary.panels
-        for series in panel.series
-        if panel.x_label.startswith("flips")
-    }
-    assert profiles["PARITY", "target"] == [0, 0, 0, 0, 0, 0, 1]
-    assert profiles["FIRST", "target"] == profiles["FIRST", "after"] == [0, 1, 0, 0, 0, 0, 0]
-    assert profiles["FIRST", "before"] != profiles["FIRST", "after"]
-    assert all(sum(profile) == pytest.approx(1, abs=1e-3) for profile in profiles.values())
-    largest = summary.values["volumes"][0]
-    assert (largest["family"], largest["bits"]) == ("first", 1)
-    assert largest["median"] is not None
+    parity, first = ([series.y for series in panel.series] for panel in summary.panels[2:])
+    assert parity[0] != parity[1] == [0, 0, 0, 0, 0, 0, 1]
+    assert first[0] == first[1] == [0, 1, 0, 0, 0, 0, 0, 0, 0]
+    assert [finding.key for finding in summary.findings] == ["bias-persists"]
 
 
-def test_the_full_preset_asks_only_for_volumes_that_the_volume_study_computes():
-    ours, theirs = (
-        [t.settings for t in study.trials(study.presets["full"]) if t.function is estimate_volume]
-        for study in map(find, ["learnability", "volume"])
-    )
-    assert ours
-    assert all(settings in theirs for settings in ours)
+def test_volumes_are_set_beside_training_when_asked_for(run_study):
+    volumes = {"lengths": {"first": [1]}, "checks": {}, "effort": 0.1, "repeats": 2}
+    tiny = {"families": ["first"], "lengths": [6], "seeds": 1, "steps": 1, "lockstep": None}
+    summary = run_study("learnability", volumes=volumes, matched={"seeds": 1}, **tiny).summary
+    [case] = summary.values["volumes"]
+    assert case["log10_volume"] < 0
+    assert case["median"] is not None
 
 
-def cases(*medians):
-    return [{"log10_volume": -rank, "median": median} for rank, median in enumerate(medians)]
+def test_the_full_preset_has_the_planned_seeds():
+    assert PRESETS["full"].seeds >= max(10, *(claim.needed() for claim in CLAIMS))
 
 
-def test_the_rank_correlation_puts_missed_cases_last():
-    rho, (low, high) = analysis.correlation(cases(10, 5, 20, 30, 40, 50, None))
-    assert rho == pytest.approx(-(1 - 6 * 2 / (7 * 48)))  # One neighbouring pair is swapped.
-    assert -1 < low < rho < high < 0
+def test_steps_are_paired_by_seed_over_the_lengths_that_both_reached():
+    def runs(*steps):
+        return [{"steps": each} for each in steps]
+
+    hard = {6: runs(80, 30), 8: runs(200, 30)}
+    easy = {6: runs(10, 30), 8: runs(100, 30), 12: runs(1, 1)}
+    assert analysis.log_step_ratios(hard, easy) == pytest.approx([math.log(4), 0])
 
 
-@pytest.mark.parametrize(
-    ("medians", "verdict"),
-    [
-        ((1, 2, 3, 4, 5), "reproduced"),
-        ((5, 4, 3, 2, 1), "contradicted"),
-        ((1, 2, 3), "undecided"),
-        ((None,) * 6, "undecided"),
-        ((3, 1, 5, 2, 4), "undecided"),
-    ],
-)
-def test_verdicts_on_volume(medians, verdict):
-    assert analysis.sooner(cases(*medians)) == verdict
-
-
-def test_sharpness_is_compared_only_between_runs_that_both_fitted():
-    def runs(*pairs):
-        return [{"outcome": outcome, "after": {"sharpness": value}} for outcome, value in pairs]
+def test_a_seeds_failures_count_as_one_and_parity_is_held_to_a_random_function():
+    def run(outcome, after, target):
+        return {
+            "outcome": outcome,
+            "after": {"sensitivity": after},
+            "target": {"sensitivity": target},
+        }
 
     tried = {
-        "parity": {6: runs(("memorised", 6), ("failed", 9)), 8: runs(("learnt", math.pi))},
-        "majority": {6: runs(("learnt", 2), ("learnt", 1))},
+        "parity": {6: [run("failed", 0.25, 1), run("failed", 0.1, 1)]},
+        "first": {6: [run("failed", 0.1, 0.1), run("learnt", 0.1, 0.1)]},
     }
-    assert paired_ratios(tried, "sharpness") == [3]
+    assert analysis.relative_sensitivities(tried) == pytest.approx([0.75, 0.2])
 
 
 @pytest.mark.filterwarnings("ignore::flipscope.core._errors.FlipscopeWarning")

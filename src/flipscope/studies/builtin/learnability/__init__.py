@@ -1,1 +1,1 @@
-"""Which Boolean functions does training find, and does their volume predict it?"""
+"""Which Boolean functions does training find?"""

@@ -4,6 +4,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from flipscope.studies.spec import Settings
 
+from ..shared.boolean_lockstep import Lockstep
 from ..shared.boolean_training import BooleanRecipe, FamilyName, Lengths
 from ..volume import config as volume
 
@@ -29,9 +30,12 @@ class Config(Settings):
         BooleanRecipe(), description="The transformer, and how it is trained."
     )
     steps: PositiveInt = Field(1500, description="Steps before a run is given up.")
+    lockstep: Lockstep | None = Field(
+        None, description="Trains the seeds together: for small models."
+    )
     passes: PositiveInt = Field(4096, description="Strings and neighbours behind each profile.")
     radius: PositiveFloat = Field(0.1, description="The length of sharpness's weight change.")
-    volumes: volume.Config = Field(
+    volumes: volume.Config | None = Field(
         volume.Config(
             lengths={
                 "parity": (2, 3, 4, 5),
@@ -42,7 +46,7 @@ class Config(Settings):
             },
             checks={},
         ),
-        description="As for the volume study, whose trials are reused if it has the same --out.",
+        description="Volumes to set beside training, as for the volume study.",
     )
     matched: Matched = Field(Matched(), description="Training the model that the volumes are of.")
 
@@ -53,23 +57,25 @@ PRESETS = {
         lengths=(6, 8),
         recipe=BooleanRecipe(width=16, learning_rate=5e-3),
         steps=100,
+        lockstep=Lockstep(),
         passes=256,
-        volumes=volume.Config(
-            lengths={"first": (1, 2), "majority": (3,), "parity": (2,)},
-            checks={},
-            effort=0.1,
-            repeats=3,
-        ),
-        matched=Matched(seeds=3, steps=100),
+        volumes=None,
     ),
-    "full": Config(),
+    "full": Config(
+        seeds=10,
+        lengths=(8, 16, 32),
+        recipe=BooleanRecipe(width=24, learning_rate=3e-3),
+        steps=800,
+        lockstep=Lockstep(first_seed=100, check_every=10),
+        passes=1024,
+        volumes=None,
+    ),
     "paper": Config(
         seeds=20,
         lengths=(6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256),
         recipe=BooleanRecipe(width=128, heads=4, batch_size=256, learning_rate=3e-4),
         steps=50_000,
         passes=2**17,
-        volumes=volume.PRESETS["paper"],
-        matched=Matched(seeds=49, steps=20_000),
+        volumes=None,
     ),
 }

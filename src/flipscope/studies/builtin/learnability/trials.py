@@ -12,7 +12,8 @@ from flipscope.core import derive_seed
 from flipscope.studies.spec import Context, Trial, stored_as
 from flipscope.training import Training, sharpness
 
-from ..shared.boolean_training import by_length, recogniser, trained, untrained
+from ..shared.boolean_lockstep import trials_by_length
+from ..shared.boolean_training import recogniser, trained, untrained
 from ..shared.running import quiet
 from ..volume import trials as volume
 from ..volume.config import Model
@@ -30,13 +31,14 @@ def probe(context: Context, *, passes: int, radius: float) -> dict[str, Any]:
     training = context.needs["rung"]  # A need's name is part of stored keys.
     bits, family = training["bits"], Family(training["family"], training["bits"])
     runs = []
-    for seed, run in enumerate(training.values["runs"]):
+    for index, run in enumerate(training.values["runs"]):
+        seed = run.get("seed", index)
         generator = torch.Generator().manual_seed(derive_seed(seed, "probe"))
         count = max(_FEWEST_STRINGS, passes // (bits + 1))
         strings = torch.randint(2, (count, bits), generator=generator)
         models = {
             "before": untrained(training["recipe"], bits, seed),
-            "after": trained(training, seed),
+            "after": trained(training, index),
         }
         found = {
             when: _geometry(model.to(context.device), strings, radius, seed)
@@ -107,11 +109,13 @@ def train_from_prior(
 def trials(config: Config) -> Iterator[Trial]:
     settings = {"seeds": config.seeds, "recipe": config.recipe, "steps": config.steps}
     for family in dict.fromkeys(config.families):
-        for training in by_length(config.lengths, {}, family=family, method="plain", **settings):
+        for training in trials_by_length(
+            config.lengths, {}, config.lockstep, family=family, method="plain", **settings
+        ):
             yield Trial(
                 probe, {"passes": config.passes, "radius": config.radius}, needs={"rung": training}
             )
-    for estimate in volume.trials(config.volumes):
+    for estimate in volume.trials(config.volumes) if config.volumes else ():
         yield estimate
         case = {name: estimate.settings[name] for name in ("family", "bits", "model", "margin")}
         yield Trial(train_from_prior, {**case, "matched": config.matched})

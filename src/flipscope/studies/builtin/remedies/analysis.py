@@ -1,43 +1,88 @@
-"""How far each seed gets with each remedy."""
+"""Each remedy against its control, seed by seed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flipscope.studies.spec import Outcome, Verdict
+from flipscope.studies.spec import Outcome, Outcomes
 
-from ..shared.boolean_runs import RunsByLength
-from ..shared.estimates import Estimate, across
-from .config import BASELINE, CONTROL
-
-Longest = dict[str, dict[str, list[int]]]
-"""By family and arm, the longest length that each seed learnt; 0 if none."""
-
-
-def longest_by_seed(tried: RunsByLength, seeds: int) -> list[int]:
-    return [
-        max((bits for bits, runs in tried.items() if runs[seed]["outcome"] == "learnt"), default=0)
-        for seed in range(seeds)
-    ]
+from ..shared.boolean_runs import count
+from ..shared.claims import Claim
+from ..shared.estimates import Estimate, geometric
+from . import claims
+from .config import BASELINE, CONTROL, Config, arms, control_of, scale_arm, targets
 
 
-def outdoes(remedy: Sequence[int], control: Sequence[int]) -> Verdict:
-    """Whether the seeds' lengths separate, as three against three do by chance once in 20 at most.
+@dataclass(frozen=True)
+class Comparison:
+    """A remedy and its control, on one function at one length."""
 
-    >>> outdoes([12, 16, 16], [0, 8, 10]), outdoes([8, 16, 16], [0, 8, 8]), outdoes([32], [0])
-    ('reproduced', 'undecided', 'undecided')
+    control: Outcome
+    remedy: Outcome
+
+    @property
+    def speed_up(self) -> Estimate:
+        """It has no interval if neither arm ever learnt: the budget then hides any difference."""
+        ratio = geometric(np.log(costs(self.control) / costs(self.remedy)))
+        learnt = count([*self.control.values["runs"], *self.remedy.values["runs"]])
+        return ratio if learnt else Estimate(ratio.value)
+
+
+def costs(training: Outcome) -> NDArray[np.float64]:
+    """The share of its budget that each seed used: all of it, unless it learnt the function.
+
+    The arms' budgets are equal in FLOPs. An arm that failed at a shorter length has no runs.
     """
-    if len(remedy) < 3:
-        return "undecided"
-    if min(remedy) > max(control):
-        return "reproduced"
-    return "contradicted" if max(remedy) < min(control) else "undecided"
+    if not training.values["runs"]:
+        return np.ones(training["seeds"])
+    steps = np.array([run["steps"] for run in training.values["runs"]])
+    return steps / training.values["steps_allowed"]
 
 
-def control_of(arm: str) -> str:
-    return CONTROL if arm == "scratchpad" else BASELINE
+def tested_length(control: Outcomes) -> int:
+    """The longest length that at least half of the control's seeds learn, or else the shortest."""
+    learnt = [o["bits"] for o in control if 2 * count(o.values["runs"]) >= o["seeds"]]
+    return max(learnt, default=control[0]["bits"])
 
 
-def gain_at(bits: str, plain: Outcome, scaled: Outcome) -> Estimate:
-    """The accuracy that log-length attention adds, paired by seed."""
-    return across(np.subtract(scaled.values["accuracy"][bits], plain.values["accuracy"][bits]))
+def comparisons(config: Config, trainings: Outcomes) -> dict[tuple[str, str], Comparison]:
+    """By function and remedy."""
+    found = {}
+    for family, target in targets(config).items():
+        for arm in arms(config, target.remedies):
+            if arm not in (BASELINE, CONTROL):
+                own = trainings.of(family=family)
+                own = own.of(bits=tested_length(own.of(arm=control_of(arm))))
+                found[family, arm] = Comparison(own.of(arm=control_of(arm))[0], own.of(arm=arm)[0])
+    return found
+
+
+def claimed(config: Config) -> Iterator[tuple[Claim, str, str]]:
+    """Each claim about speed that these settings test, with its function and arm."""
+    parity = "sparse-parity" if config.sparse_parity else "parity"
+    least, most = min(config.scales, default=1), max(config.scales, default=1)
+    candidates = [
+        *([(claims.SMALLER, parity, scale_arm(least))] if least < 1 else []),
+        *([(claims.LARGER, parity, scale_arm(most))] if most > 1 else []),
+        (claims.EPS, parity, "ε = 0"),
+        (claims.CURRICULUM, parity, "curriculum"),
+        (claims.SCRATCHPAD, "parity", "scratchpad"),
+        (claims.LOG_LENGTH, "first", "log-length"),
+    ]
+    for claim, family, arm in candidates:
+        if arm in arms(config, targets(config)[family].remedies):
+            yield claim, family, arm
+
+
+def where_both_learnt(longer: Outcomes) -> dict[str, dict[int, list[float]]]:
+    """By arm and length, the accuracies of the seeds that learnt FIRST in every arm."""
+    seeds = zip(*(o.needs["rung"].values["runs"] for o in longer), strict=True)
+    kept = [seed for seed, runs in enumerate(seeds) if count(runs) == len(runs)]
+    return {
+        o["arm"]: {
+            int(n): [each[seed] for seed in kept] for n, each in o.values["accuracy"].items()
+        }
+        for o in longer
+    }

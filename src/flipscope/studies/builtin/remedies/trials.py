@@ -9,8 +9,9 @@ from flipscope.core import derive_seed
 from flipscope.studies.spec import Context, Trial, stored_as
 
 from ..shared.boolean_data import BooleanTask
-from ..shared.boolean_training import ACCURACY_STRINGS, accuracy, by_length, trained
-from .config import BASELINE, Config, arms
+from ..shared.boolean_lockstep import trials_by_length
+from ..shared.boolean_training import ACCURACY_STRINGS, accuracy, trained
+from .config import BASELINE, Config, arms, targets
 
 
 @stored_as("remedies.extrapolate")
@@ -29,12 +30,18 @@ def extrapolate(context: Context, *, lengths: tuple[int, ...]) -> dict[str, Any]
 
 
 def trials(config: Config) -> Iterator[Trial]:
-    for family, target in {"parity": config.parity, "first": config.first}.items():
-        for arm, (recipe, method) in arms(config).items():
-            settings = {"family": family, "recipe": recipe, "method": method, "steps": target.steps}
-            shortest, *rest = by_length(
-                target.lengths, {"arm": arm}, seeds=config.seeds, **settings
+    for family, target in targets(config).items():
+        shared = {"family": family, "seeds": target.seeds or config.seeds, "steps": target.steps}
+        for arm, (recipe, method) in arms(config, target.remedies).items():
+            shortest, *rest = trials_by_length(
+                target.lengths,
+                {"arm": arm},
+                target.lockstep,
+                recipe=recipe,
+                method=method,
+                **shared,
             )
             yield from (shortest, *rest)
             if family == "first" and arm in (BASELINE, "log-length"):
-                yield Trial(extrapolate, {"lengths": target.lengths}, needs={"rung": shortest})
+                lengths = config.longer or target.lengths
+                yield Trial(extrapolate, {"lengths": lengths}, needs={"rung": shortest})

@@ -1,207 +1,162 @@
 """The findings, tables and figure."""
 
-from collections.abc import Iterator, Sequence
-from statistics import mean, median_low
+from collections.abc import Iterator
 
-from flipscope.studies.spec import Finding, Guide, Outcome, Outcomes, Panel, Summary, Table
+import numpy as np
 
-from ..shared.boolean_runs import (
-    SUCCESS,
-    RunsByLength,
-    count,
-    describe,
-    pooled,
-    rate,
-    runs_by_length,
-)
-from ..shared.boolean_training import train_at_length
-from ..shared.builders import CHIANG, panel, series, table
-from ..shared.verdicts import above, unrefutable
-from .analysis import Longest, control_of, gain_at, longest_by_seed, outdoes
-from .config import BASELINE, Config, arms
+from flipscope.studies.spec import Finding, Guide, Outcome, Outcomes, Panel, Summary
+
+from ..shared.boolean_runs import SUCCESS, count, describe, named, outcome_cells
+from ..shared.builders import panel, series, table
+from ..shared.colours import COLOUR
+from ..shared.estimates import across, grouped
+from .analysis import Comparison, claimed, comparisons, where_both_learnt
+from .claims import LOG_LENGTH, LONGER
+from .config import BASELINE, Config, targets
 from .trials import extrapolate
 
-_KNOWN = "Earlier work: a known way round the bias"
+_Compared = dict[tuple[str, str], Comparison]
+_Accuracies = dict[str, dict[int, list[float]]]
 
 
 def summarise(config: Config, outcomes: Outcomes) -> Summary:
-    trainings, longer = outcomes.of(train_at_length), outcomes.of(extrapolate)
-    tried = {
-        family: {arm: runs_by_length(trainings.of(family=family, arm=arm)) for arm in arms(config)}
-        for family in ("parity", "first")
-    }
-    longest = {
-        family: {arm: longest_by_seed(runs, config.seeds) for arm, runs in by_arm.items()}
-        for family, by_arm in tried.items()
-    }
-    parity = {arm: median_low(lengths) for arm, lengths in longest["parity"].items()}
-    best = max((arm for arm in parity if arm != BASELINE), key=parity.__getitem__)
+    trainings = Outcomes(o for o in outcomes if "runs" in o.values)
+    compared = comparisons(config, trainings)
+    accuracies = where_both_learnt(outcomes.of(extrapolate))
+    tests = {(family, arm): claim for claim, family, arm in claimed(config)}
+    findings = [
+        claim.finding(compared[key].speed_up, compared[key].remedy["seeds"], _told(compared[key]))
+        for key, claim in tests.items()
+    ]
+    answers = grouped(zip(tests, findings, strict=True), lambda pair: pair[1].answer)
+    budgets = ", ".join(f"{t.steps:,} steps for {named(f)}" for f, t in targets(config).items())
     return Summary(
-        headline=(
-            f"The median seed learns PARITY at {_bits(parity[best])} with the best remedy "
-            f"({best}), and at {_bits(parity[BASELINE])} without one."
+        headline=" ".join(
+            f"That a remedy speeds learning {answer.replace('unresolved', 'is unresolved')} "
+            "for " + ", ".join(f"“{arm}”" for (_, arm), _ in answers[answer]) + "."
+            for answer in ("holds", "doesn't hold", "unresolved")
+            if answer in answers
         ),
-        showed=" ".join(_showed(config, tried, longest, longer)),
-        setting=(
-            f"Baseline: {describe(config.recipe)} Each remedy changes one thing, over "
-            f"{config.seeds} seeds, and none is tuned. The curriculum raises the chance of a 1 "
-            "from 1/N to 1/2 over half of the budget. The scratchpad is a pre-norm causal "
-            "transformer of the same width and depth, with learned positions, which reads the "
-            "string and then writes the function's value on each prefix; its answer is the last "
-            "entry of free-running greedy generation. Its control is that model answering at once. "
-            f"At each length the budget is {config.parity.steps:,} steps for PARITY and "
-            f"{config.first.steps:,} for FIRST. A causal model's step costs more, so it gets only "
-            f"as many as fit in the baseline's FLOPs. {SUCCESS}"
-        ),
-        differences=(
-            "These remedies come from earlier work, and aren't the two papers' own claims. That "
-            "work trains for far longer. A scratchpad also gets N labels a string where the "
-            "others get one, which no budget here makes equal."
-        ),
-        findings=[*_findings(longest), _longer_finding(longer)],
-        tables=list(_tables(longest, longer, trainings)),
-        panels=[
-            *(_longest_panel(family, by_arm) for family, by_arm in longest.items()),
-            *(_accuracy_panel(family, by_arm) for family, by_arm in tried.items()),
+        showed="\n\n".join(_showed(compared, set(tests))),
+        setting=f"The baseline is {describe(config.recipe)} Each remedy changes one thing, on the "
+        f"same seeds. The budgets are {budgets}. {SUCCESS}\n\n"
+        "Sparse parity uses the first three bits. The curriculum raises the chance of a 1 from 1/N "
+        "to 1/2 over half of the budget. The scratchpad is a causal transformer of the same width "
+        "and depth, which writes the function's value on each prefix, by greedy generation. Its "
+        "control is that model answering at once. Both get as many steps as fit in the baseline's "
+        "FLOPs.",
+        differences="These remedies come from earlier work, which trains for far longer; the two "
+        "papers don't claim them. None is tuned, and all share the baseline's learning rate. A run "
+        "that doesn't learn counts at its budget, which draws every ratio towards 1. The strings "
+        "are short, so a remedy that matters only on long ones, as ε = 0 may, can't show it here. "
+        "A scratchpad gets N labels a string where the others get one, which no budget makes "
+        "equal. Models stop as soon as they learn, and longer training may carry FIRST further.",
+        findings=[*findings, *_longer_finding(config, accuracies)],
+        tables=[
+            table("Each remedy against its control", map(_ratio_row, compared.values())),
+            table("Every arm", (_row(o) for o in trainings if o.values["runs"])),
         ],
-        caption=(
-            "Top: the longest length learnt by the median seed, with the range over seeds. Bottom: "
-            "mean accuracy on strings that were never trained on; a line ends where every seed "
-            "failed, or at the longest length tried. Fitting PARITY's training strings can do "
-            "worse than chance, since a string's neighbours all have the other label."
-        ),
-        values={"longest": longest, "runs": tried},
+        panels=list(_panels(config, compared, accuracies)),
+        caption="A speed-up is the geometric mean, over seeds, of the control's training cost ÷ "
+        "the remedy's. Accuracy on longer strings is over the seeds that learnt FIRST in both "
+        "arms. Intervals are 95%.",
+        values={
+            "runs": [
+                {name: o[name] for name in ("family", "arm", "bits")}
+                | {name: [run[name] for run in o.values["runs"]] for name in ("outcome", "steps")}
+                for o in trainings
+            ]
+        },
     )
 
 
-def _findings(longest: Longest) -> Iterator[Finding]:
-    scales = [arm for arm in longest["parity"] if arm.startswith("scale")]
-    margin = "Chiang and Cholak: it lets a hand-set model keep its margin"
-    claims = [
-        ("Another initialisation scale", "parity", scales, _KNOWN),
-        ("ε = 0", "parity", ["ε = 0"], margin),
-        ("Log-length attention", "first", ["log-length"], _KNOWN),
-        ("A curriculum of biased inputs", "parity", ["curriculum"], _KNOWN),
-        ("A scratchpad", "parity", ["scratchpad"], _KNOWN),
-    ]
-    for remedy, family, tested, paper in claims:
-        if not tested:
-            continue
-        lengths, control = longest[family], control_of(tested[0])
-        verdicts = {outdoes(lengths[arm], lengths[control]) for arm in tested}
-        shown = "; ".join(f"{_seeds(lengths[arm])} ({arm})" for arm in [*tested, control])
-        yield Finding(
-            claim=f"{remedy} lets training reach a longer {family.upper()}",
-            paper=paper,
-            measured=f"Each seed's longest, in bits: {shown}",
-            rule="Reproduced if every one of at least 3 seeds goes further than every seed of "
-            f"“{control}”; contradicted if every one stops shorter."
-            + " One scale is enough to reproduce it; all must to contradict it."
-            * (tested is scales),
-            verdict=verdicts.pop() if len(verdicts) == 1 else unrefutable("reproduced" in verdicts),
-        )
+def _task(training: Outcome) -> str:
+    return f"{named(training['family'])} at {training['bits']} bits"
 
 
-def _longer_finding(longer: Outcomes) -> Finding:
-    plain, scaled = (longer.of(arm=arm)[0] for arm in (BASELINE, "log-length"))
-    top = max(plain.values["accuracy"], key=int)
-    gain = gain_at(top, plain, scaled)
-    return CHIANG.finding(
-        claim="Log-length attention carries FIRST to longer strings than it was trained on",
-        says="it remedies a failure to generalise in length",
-        measured=f"Trained at {plain['bits']} bits, it gains {gain} in accuracy at {top}",
-        rule="Paired by seed. Reproduced if the gain's interval is above 0, contradicted if below.",
-        verdict=above(gain.interval),
+def _told(pair: Comparison) -> str:
+    return (
+        f"On {_task(pair.remedy)}, “{pair.remedy['arm']}” learns {pair.speed_up} times as fast as "
+        "its control."
     )
 
 
-def _showed(
-    config: Config, tried: dict[str, dict[str, RunsByLength]], longest: Longest, longer: Outcomes
-) -> Iterator[str]:
-    for family, lengths in longest.items():
-        verdicts = {
-            arm: outdoes(lengths[arm], lengths[control_of(arm)])
-            for arm in lengths
-            if arm != BASELINE
+def _longer_finding(config: Config, accuracies: _Accuracies) -> Iterator[Finding]:
+    if "log-length" in accuracies:
+        bits = max(accuracies[BASELINE])
+        gains = np.subtract(accuracies["log-length"][bits], accuracies[BASELINE][bits])
+        if len(gains) and bits > (trained := config.first.lengths[0]):
+            gain = across(gains).cut(-1, 1)
+            measured = (
+                f"Trained on FIRST at {trained} bits, log-length attention changes the accuracy at "
+                f"{bits} bits by {gain}."
+            )
+            yield LONGER.finding(gain, len(gains), measured)
+
+
+def _showed(compared: _Compared, tested: set[tuple[str, str]]) -> Iterator[str]:
+    def room(control: Outcome) -> str:
+        learnt, seeds = count(control.values["runs"]), control["seeds"]
+        limit = {
+            0: ", so it is on the floor, where a remedy can't be seen to harm",
+            seeds: ", so the budget hides none of its steps",
         }
-        for verdict, side in (("reproduced", "Ahead of"), ("contradicted", "Behind")):
-            if named := ", ".join(f"“{arm}”" for arm in verdicts if verdicts[arm] == verdict):
-                yield (f"{side} the control on {family.upper()} in every seed: {named}.")
-        top = getattr(config, family).lengths[-1]
-        if capped := [f"“{arm}”" for arm in lengths if top in lengths[arm]]:
-            yield (f"Nothing past {top} bits was tried, which limits {', '.join(capped)}.")
-    runs = [run for arm in tried["parity"].values() for run in pooled(arm)]
-    yield (
-        f"Of {len(runs)} PARITY runs, {count(runs)} learnt it and {count(runs, 'memorised')} only "
-        "memorised the strings that they saw."
-    )
-    baseline = pooled(tried["parity"][BASELINE])
-    padded = max(run["steps"] for run in pooled(tried["first"]["scratchpad"]))
-    yield (
-        f"The baseline learnt it in {count(baseline)} of {len(baseline)}. On FIRST, the scratchpad "
-        f"trained for at most {padded:,} steps, of the baseline's budget of {config.first.steps:,}."
-    )
-    if longer:
-        top = config.first.lengths[-1]
-        scores = " and ".join(
-            f"{mean(o.values['accuracy'][str(top)]):.2f} ({o['arm']})" for o in longer
+        return (
+            f"On {_task(control)}, the control “{control['arm']}” learns in {learnt} of {seeds} "
+            f"seeds{limit.get(learnt, '')}."
         )
-        yield (f"FIRST trained at {longer[0]['bits']} bits has accuracy {scores} at {top}.")
+
+    controls = dict.fromkeys(pair.control for pair in compared.values())
     yield (
-        "A longest length measures speed of learning within this budget, not a limit, and an "
-        "undecided remedy may well work with more steps or tuning."
+        "A remedy can show an effect either way only if its control sometimes learns. "
+        + " ".join(map(room, controls))
     )
+    clear = [(key, pair) for key, pair in compared.items() if pair.speed_up.side(1)]
+    if slower := [_told(pair) for key, pair in clear if key in tested and pair.speed_up.value < 1]:
+        yield "A remedy can also slow learning. " + " ".join(slower)
+    if others := [_told(pair) for key, pair in clear if key not in tested]:
+        yield "Some comparisons had no claim, and get no verdict. " + " ".join(others)
 
 
-def _bits(length: int) -> str:
-    return f"{length} bits" if length else "no length tried"
-
-
-def _seeds(lengths: Sequence[int]) -> str:
-    return ", ".join(map(str, sorted(lengths)))
-
-
-def _tables(longest: Longest, longer: Outcomes, trainings: Outcomes) -> Iterator[Table]:
-    by_arm = [
-        {"Arm": arm} | {family.upper(): _seeds(own[arm]) for family, own in longest.items()}
-        for arm in longest["parity"]
-    ]
-    yield table("The longest length that each seed learnt, in bits (0 is none)", by_arm)
-    beyond = [
-        {"Arm": o["arm"], "Trained on": o["bits"], "Tested on": bits}
-        | {"Each seed's accuracy": ", ".join(f"{a:.2f}" for a in accuracies)}
-        for o in longer
-        for bits, accuracies in o.values["accuracy"].items()
-    ]
-    yield table("FIRST at lengths beyond the one trained on", beyond)
-    yield table("Every length tried", (_row(o) for o in trainings if o.values["runs"]))
+def _ratio_row(pair: Comparison) -> dict[str, object]:
+    return {
+        "Function": _task(pair.remedy),
+        "Remedy": pair.remedy["arm"],
+        "Seeds": pair.remedy["seeds"],
+        "Speed-up": pair.speed_up,
+    }
 
 
 def _row(o: Outcome) -> dict[str, object]:
+    allowed = f"{o.values['steps_allowed']:,}"
     return {
-        "Function": o["family"].upper(),
+        "Function": _task(o),
         "Arm": o["arm"],
-        "Bits": o["bits"],
-        "Steps allowed": f"{o.values['steps_allowed']:,}",
-        "Learnt": rate(o.values["runs"]),
-        "Memorised": count(o.values["runs"], "memorised"),
+        "Steps allowed": allowed,
+        **outcome_cells(o.values["runs"]),
     }
 
 
-def _longest_panel(family: str, by_arm: dict[str, list[int]]) -> Panel:
+def _panels(config: Config, compared: _Compared, accuracies: _Accuracies) -> Iterator[Panel]:
+    for family, pairs in grouped(compared.values(), lambda pair: pair.remedy["family"]).items():
+        x, y = [pair.remedy["arm"] for pair in pairs], [pair.speed_up for pair in pairs]
+        points = series("", x, y, "points", COLOUR[family.removeprefix("sparse-")])
+        guides = [
+            Guide(y=1, label="no effect"),
+            Guide(y=LOG_LENGTH.smallest, label="smallest that matters"),
+        ]
+        yield panel(f"Learning {named(family)}", "", "speed-up", [points], guides=guides)
     lines = [
-        series(arm, [arm], [(median_low(lengths), (min(lengths), max(lengths)))], "bars", colour)
-        for colour, (arm, lengths) in enumerate(by_arm.items())
+        series(
+            arm,
+            own,
+            [across(each).cut(0, 1) for each in own.values()],
+            "line" if arm == BASELINE else "dashed",
+            COLOUR["first"],
+        )
+        for arm, own in accuracies.items()
     ]
-    return panel(f"Longest {family.upper()} learnt", "", "bits", lines)
-
-
-def _accuracy_panel(family: str, by_arm: dict[str, RunsByLength]) -> Panel:
-    lines = []
-    for colour, (arm, tried) in enumerate(by_arm.items()):
-        y = [mean(run["held_out_accuracy"] for run in runs) for runs in tried.values()]
-        # ε = 0 is dashed because it tends to lie exactly on the baseline.
-        style = "dashed" if arm == "ε = 0" and len(tried) > 1 else "line"
-        lines.append(series(arm, tried, y, style, colour))
-    title, guides = f"{family.upper()} on held-out strings", [Guide(y=0.5, label="chance")]
-    return panel(title, "bits", "accuracy", lines, "x", y_limits=(0, 1.04), guides=guides)
+    if lines:
+        title = f"FIRST, trained at {config.first.lengths[0]} bits"
+        guides = [Guide(y=0.5, label="chance")]
+        yield panel(title, "bits tested", "accuracy", lines, "x", y_limits=(0, 1.04), guides=guides)

@@ -1,11 +1,13 @@
 """What the summaries of `learnability` and `remedies` say alike about runs on Boolean families."""
 
 from collections.abc import Iterable, Sequence
+from statistics import mean, median_low
 from typing import Any
 
+from flipscope.report import number
 from flipscope.studies.spec import Outcome
 
-from .boolean_training import CHECK_EVERY, MOST_ERRORS, TEST_STRINGS, BooleanRecipe
+from .boolean_training import MOST_ERRORS, TEST_STRINGS, BooleanRecipe
 from .estimates import proportion
 
 SeedRun = dict[str, Any]
@@ -13,12 +15,18 @@ RunsByLength = dict[int, list[SeedRun]]
 """For each length that was tried, its runs in the order of their seeds."""
 
 SUCCESS = (
-    "Batches are fresh strings, apart from a random quarter of the cube that is never trained on. "
-    f"A run has learnt the function, and stops, when it gets {1 - MOST_ERRORS / TEST_STRINGS:.0%} "
-    f"of {TEST_STRINGS:,} uniform strings right in that quarter and again in the rest, which is "
-    f"checked every {CHECK_EVERY} steps. It has memorised if it ends right on the rest alone. "
-    "A longer length is tried only while some seed learns or memorises."
+    "A random quarter of all strings is never trained on. A run has learnt the function, and "
+    f"stops, when it gets {1 - MOST_ERRORS / TEST_STRINGS:.0%} of {TEST_STRINGS:,} strings right "
+    "in that quarter and again in the rest. It has memorised if it ends right on the rest alone."
 )
+
+
+def named(family: str) -> str:
+    """
+    >>> named("parity"), named("sparse-parity")
+    ('PARITY', 'sparse parity')
+    """
+    return family.replace("-", " ") if "-" in family else family.upper()
 
 
 def runs_by_length(outcomes: Iterable[Outcome]) -> RunsByLength:
@@ -46,10 +54,20 @@ def rate(runs: Sequence[SeedRun]) -> str:
     return share(count(runs), len(runs))
 
 
+def outcome_cells(runs: Sequence[SeedRun]) -> dict[str, object]:
+    steps = [run["steps"] for run in runs if run["outcome"] == "learnt"]
+    return {
+        "Learnt": rate(runs),
+        "Memorised": count(runs, "memorised"),
+        "Median steps of those that learnt": number(median_low(steps) if steps else None),
+        "Held-out accuracy": f"{mean(run['held_out_accuracy'] for run in runs):.2f}",
+    }
+
+
 def describe(recipe: BooleanRecipe) -> str:
     return (
-        f"A post-norm transformer of width {recipe.width} with {recipe.layers} layers, "
+        f"a post-norm transformer of width {recipe.width} with {recipe.layers} layers, "
         f"{recipe.heads} heads, {recipe.attention} attention, sinusoidal positions and "
-        f"ε = {recipe.eps:g}, from {recipe.init} weights at scale {recipe.scale:g}. Adam at "
-        f"{recipe.learning_rate:g}, with batches of {recipe.batch_size}."
+        f"ε = {recipe.eps:g}. It starts from {recipe.init} weights at scale {recipe.scale:g}, and "
+        f"is trained by Adam at {recipe.learning_rate:g} on fresh batches of {recipe.batch_size}."
     )

@@ -1,6 +1,6 @@
 """Training a transformer on a Boolean family, at one length after another while any seed copes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
@@ -74,16 +74,20 @@ def trained(outcome: Outcome, seed: int) -> nn.Module:
     return model
 
 
-def by_length(lengths: Sequence[int], labels: dict[str, Any], **settings: Any) -> Iterator[Trial]:
-    """A `train_at_length` trial for each length, which waits for the one before."""
+def by_length(
+    lengths: Sequence[int],
+    labels: dict[str, Any],
+    train: Callable[..., dict[str, Any]] | None = None,
+    **settings: Any,
+) -> Iterator[Trial]:
+    """A trial for each length, which waits for the one before: `train`, or `train_at_length`."""
     needs: dict[str, Trial] = {}
     for bits in lengths:
-        needs = {
-            "shorter": Trial(
-                train_at_length, {"bits": bits, **settings}, needs=needs, labels=labels
-            )
-        }
-        yield needs["shorter"]
+        trial = Trial(
+            train or train_at_length, {"bits": bits, **settings}, needs=needs, labels=labels
+        )
+        needs = {"shorter": trial}
+        yield trial
 
 
 @stored_as("_learning.climb")
@@ -118,32 +122,43 @@ def train_at_length(
 def learn(
     run: Training, task: BooleanTask, method: Method, steps: int, seed: int
 ) -> dict[str, Any]:
-    """Train until the function is learnt or `steps` are spent.
-
-    The outcome is `learnt` once the model passes on both parts of the cube; `memorised` if it ends
-    by passing on the part that it trained on alone; and otherwise `failed`.
-    """
-    generator = torch.Generator().manual_seed(derive_seed(seed, "test"))
-    device = next(run.model.parameters()).device
-    seen, unseen = (
-        task.draw(generator, TEST_STRINGS, held_out=held_out).to(device)
-        for held_out in (False, True)
-    )
-
-    def passes(strings: Tensor) -> bool:
-        # Lazily, since most checks are settled by their first batch.
-        so_far = accumulate(_errors(run.model, task, method, strings))
-        return all(errors <= MOST_ERRORS for errors in so_far)
-
+    """Train until the function is learnt or `steps` are spent."""
+    test = HeldOutTest(run.model, task, method, seed)
     learnt = False
     while not learnt and run.step < steps:
         run.until(steps=min(steps, run.step + CHECK_EVERY))
-        learnt = passes(unseen) and passes(seen)
-    return {
-        "outcome": "learnt" if learnt else "memorised" if passes(seen) else "failed",
-        "steps": run.step,
-        "held_out_accuracy": accuracy(run.model, task, method, unseen[:ACCURACY_STRINGS]),
-    }
+        learnt = test.passed()
+    return test.record(learnt, run.step)
+
+
+class HeldOutTest:
+    """One run's test strings, from the part of the cube that it trains on and from the rest."""
+
+    def __init__(self, model: nn.Module, task: BooleanTask, method: Method, seed: int) -> None:
+        self._tested = model, task, method
+        generator = torch.Generator().manual_seed(derive_seed(seed, "test"))
+        device = next(model.parameters()).device
+        self._seen, self._unseen = (
+            task.draw(generator, TEST_STRINGS, held_out=held_out).to(device)
+            for held_out in (False, True)
+        )
+
+    def passed(self) -> bool:
+        """Whether the model, as it is now, passes on both parts."""
+        return self._passes(self._unseen) and self._passes(self._seen)
+
+    def record(self, learnt: bool, steps: int) -> dict[str, Any]:
+        """Short of `learnt`, a run has `memorised` if it passes on its own part, or `failed`."""
+        fits = learnt or self._passes(self._seen)
+        return {
+            "outcome": "learnt" if learnt else "memorised" if fits else "failed",
+            "steps": steps,
+            "held_out_accuracy": accuracy(*self._tested, self._unseen[:ACCURACY_STRINGS]),
+        }
+
+    def _passes(self, strings: Tensor) -> bool:
+        # Lazily, since most checks are settled by their first batch.
+        return all(errors <= MOST_ERRORS for errors in accumulate(_errors(*self._tested, strings)))
 
 
 def training(

@@ -14,12 +14,14 @@ _PAD_SYMBOLS = 3  # The pad writes 0 and 1 as tokens 3 and 4.
 
 
 def prefix_values(family: str, strings: Tensor) -> Tensor:
-    """The right scratchpad, (string, bit), for `parity` or `first`.
+    """The right scratchpad, (string, bit), for `parity`, `sparse-parity` or `first`.
 
     >>> prefix_values("parity", torch.tensor([[1, 0, 1, 1]])).tolist()
     [[1, 1, 0, 1]]
     """
-    return {"parity": strings.cumsum(dim=1) % 2, "first": strings[:, :1].expand_as(strings)}[family]
+    relevant = {"parity": strings.shape[1], "sparse-parity": 3, "first": 1}[family]
+    counted = torch.arange(strings.shape[1], device=strings.device) < relevant
+    return (strings * counted).cumsum(dim=1) % 2
 
 
 class ScratchpadModel(nn.Module):
