@@ -24,6 +24,7 @@ QUESTIONS = {
     "photographs": "Is a pretrained ViT less sensitive than ResNets, whatever changes the patch?",
     "plateau": "Is sensitivity a progress measure beyond modular addition?",
     "pretrained": "How much of the gap between a pretrained ViT and a CNN is a matter of units?",
+    "progress": "Does early sensitivity predict when a model will leave its plateau?",
     "regularisation": "What does lowering sensitivity buy, and what does it cost?",
     "remedies": "At equal budgets, what lets a transformer learn a longer PARITY or FIRST?",
     "robustness": "Across many models, does low sensitivity go with robustness and flatness?",
@@ -42,6 +43,7 @@ SUPERSEDED = {
     "which only the ViT normalises each patch, so the ranking confuses attention with that norm.",
     "plateau": "Run `progress` instead. Sensitivity sits at its ceiling in these runs, so they "
     "can't show whether it warns of a jump.",
+    "progress": "Does early sensitivity predict when a model will leave its plateau?",
     "regularisation": "Run `interventions` and `robustness` instead. Here the models are too "
     "little trained, and the seeds too few, to show what the penalty buys or costs.",
 }

@@ -1,0 +1,1 @@
+"""Whether early sensitivity predicts when a run leaves its plateau."""
