@@ -11,6 +11,7 @@ from flipscope.boolean import Family, _models, _packed, profiles
 from flipscope.core import InputError
 from flipscope.geometry._architectures import BitLSTM
 from flipscope.geometry._evaluator import Evaluator, suits
+from flipscope.geometry._recogniser import Recogniser, layers_of
 
 Array = NDArray[Any]
 
@@ -22,6 +23,7 @@ _TIE = 1e-5  # Logits this close, relative to the largest, differ by float32 rou
 class Reading:
     shares: Array  # Of strings, by sensitivity.
     constant: bool
+    ones: float  # The share of strings whose answer is 1.
     logit_change: float
     largest_logit_change: float
     like_chances: bool  # Every output was between 0 and 1, and some strictly so.
@@ -46,9 +48,15 @@ def read_exactly(model: Any, bits: int, threshold: str) -> Reading:
         changes = np.abs(pairs[:, :1] - pairs[:, 1:])
         total += changes.mean()
         np.maximum(largest.reshape(pairs.shape), changes, out=largest.reshape(pairs.shape))
-    profile = profiles(logits > cut(logits, threshold))
+    answers = logits > cut(logits, threshold)
+    profile = profiles(answers)
     return Reading(
-        profile / 2**bits, profile[0] == 2**bits, total / bits, largest.mean(), _chances(logits)
+        profile / 2**bits,
+        profile[0] == 2**bits,
+        answers.mean(),
+        total / bits,
+        largest.mean(),
+        _chances(logits),
     )
 
 
@@ -74,10 +82,36 @@ def read_sampled(
     return Reading(
         np.bincount(sensitivities, minlength=bits + 1) / strings,
         len(np.unique(seen > level)) == 1,
+        np.mean(others > level),
         changes.mean(),
         changes.max(axis=1).mean(),
         _chances(seen),
     )
+
+
+def largest_change(model: Recogniser, string: torch.Tensor, candidates: int | None = None) -> float:
+    """The most that one flip of `string` moves the logit of a freshly initialised recogniser.
+
+    Beyond one layer, trying every flip takes time of order N². With `candidates`, only that many
+    are tried: those that the gradient ranks first. The result is then a lower bound, and a poor one
+    where attention is sharp.
+    """
+    string = string.to(model.readout.weight.device)
+    if candidates is None:
+        logits = _finite(Evaluator(model, len(string)).around(string))
+        return float(np.abs(logits[:-1] - logits[-1]).max())
+
+    with torch.enable_grad():
+        states = inputs = model.embed(string[None]).detach().requires_grad_()
+        for layer in layers_of(model):
+            states = layer(states, end_only=layer is model.layers[-1])
+        clean = model.readout(states[0, -1])
+        [gradient] = torch.autograd.grad(clean, inputs)
+    with torch.no_grad():
+        zero, one = model.embedding.weight[:2]
+        ranked = (gradient[0, :-1] @ (one - zero)).abs().argsort(descending=True)[:candidates]
+        flipped = string ^ torch.nn.functional.one_hot(ranked, len(string))
+        return float(np.abs(_finite(torch.cat([model(x[None]) - clean for x in flipped]))).max())
 
 
 def cut(logits: Array, threshold: str) -> float:

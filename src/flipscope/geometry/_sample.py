@@ -1,7 +1,7 @@
 """Random ensembles: the sensitivity profiles of models at initialisation."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -90,15 +90,10 @@ def sample(
 
     readings, interrupted = [], False
     try:
-        for index in range(models):
-            model = draw(derive_seed(seed, "model", index))
-            if strings is None:
-                readings.append(read_exactly(model, bits, threshold))
-            else:
-                random = generator(seed, "strings", index)
-                readings.append(read_sampled(model, bits, threshold, strings, random))
+        for reading in _read(draw, bits, models, threshold, strings, seed):
+            readings.append(reading)
             if progress is not None:
-                progress("Profiling models", index + 1, models)
+                progress("Profiling models", len(readings), models)
     except KeyboardInterrupt:
         if not readings:
             raise
@@ -129,6 +124,42 @@ def sample(
         warnings=notes + _warnings(readings, strings, threshold),
     )
     return announced(result)
+
+
+def read_models(
+    arch: str,
+    *,
+    bits: int,
+    models: int,
+    init: str | None = None,
+    scale: float = 1.0,
+    threshold: str = "zero",
+    strings: int | None = None,
+    seed: int,
+    device: torch.device,
+    **options: Any,
+) -> Iterator[Reading]:
+    """The readings that `sample` summarises, one model at a time."""
+    if strings is None and bits > MAX_EXACT_BITS:
+        strings = _DEFAULT_STRINGS
+    draw, _, _ = _drawing(arch, bits, init, scale, options, device)
+    return _read(draw, bits, models, threshold, strings, seed)
+
+
+def _read(
+    draw: Callable[[int], Any],
+    bits: int,
+    models: int,
+    threshold: str,
+    strings: int | None,
+    seed: int,
+) -> Iterator[Reading]:
+    for index in range(models):
+        model = draw(derive_seed(seed, "model", index))
+        if strings is None:
+            yield read_exactly(model, bits, threshold)
+        else:
+            yield read_sampled(model, bits, threshold, strings, generator(seed, "strings", index))
 
 
 def share_interval(shares: NDArray[np.float64]) -> Interval:

@@ -1,83 +1,94 @@
-"""Finding the ensembles, and counting their strings of zero sensitivity."""
+"""Each ensemble's share of zero-sensitivity strings, and how one bit's effect falls with length."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
-from flipscope.studies.spec import Outcomes, Verdict
+from flipscope.geometry import share_interval
+from flipscope.studies.spec import Outcome, Outcomes
 
-from ..shared.estimates import Estimate
-from ..shared.verdicts import exceeds
+from ..shared.estimates import UNKNOWN, Estimate, across
 from .config import Config
 
-Ensemble = dict[str, Any]
+Floats = NDArray[np.float64]
+Curve = dict[int, Floats]
+"""By length, each model's largest change of the logit."""
 
 
 class Ensembles:
     def __init__(self, config: Config, outcomes: Outcomes) -> None:
-        self.outcomes, self.layers = outcomes, config.layers
+        self.config, self.outcomes = config, outcomes
         self.schemes = [scheme.name for scheme in config.schemes]
-        self.chance = self.where("compare", "random")[0]
-        kinds = ("logit_change", "largest_logit_change")
-        self.slopes = {
-            scheme: {kind: slope_of(self.where("logit", scheme=scheme), kind) for kind in kinds}
-            for scheme in self.schemes
-        }
 
-    def where(self, part: str, arch: str = "transformer", **labels: Any) -> list[Ensemble]:
-        """The matching ensembles, shortest first."""
-        found = [dict(o.values) for o in self.outcomes.of(part=part, arch=arch, **labels)]
-        return sorted(found, key=lambda ensemble: ensemble["bits"])
+    def where(self, part: str, arch: str, scheme: str) -> Outcomes:
+        """At the depth that is compared, and at ε = 0."""
+        depth = self.config.layers
+        return self.outcomes.of(part=part, arch=arch, scheme=scheme, layers=depth, eps=0.0)
 
-    def compared(self, part: str, arch: str, scheme: str) -> Ensemble:
-        return self.where(part, arch, scheme=scheme, layers=self.layers, eps=0.0)[0]
+    def kept(self, ensemble: Outcome, name: str = "insensitive_share") -> Floats:
+        """Each model's value: NaN if it is constant, or lopsided in spite of a median cut."""
+        each = ensemble.values["per_model"]
+        dropped = np.array(each["constant"])
+        if self.config.imbalance is not None and ensemble["part"] != "compare":
+            dropped |= np.abs(np.subtract(each["ones"], 0.5)) > self.config.imbalance
+        return np.where(dropped, np.nan, each[name])
 
-    def counts(self, part: str, **labels: Any) -> list[tuple[int, int]]:
-        """For each scheme, `insensitive` of its transformers."""
-        return [insensitive(self.where(part, scheme=s, **labels)) for s in self.schemes]
+    def balanced(self, arch: str, schemes: Sequence[str] = ()) -> Floats:
+        """One unit for each draw, over `schemes` or else all of them."""
+        rows = [self.kept(self.where("balanced", arch, s)[0]) for s in schemes or self.schemes]
+        return units(np.array(rows))
 
-    def growth(self) -> dict[tuple[str, str, int], list[Ensemble]]:
-        """By architecture, scheme and depth, the ensembles that follow K_0 through the lengths."""
-        keys = [(o["arch"], o["scheme"], o["layers"]) for o in self.outcomes.of(part="growth")]
-        return {key: self.where("growth", key[0], scheme=key[1], layers=key[2]) for key in keys}
+    def gap(self, rival: str, schemes: Sequence[str] = ()) -> Estimate:
+        gaps = self.balanced("transformer", schemes) - self.balanced(rival, schemes)
+        return across(gaps) if np.isfinite(gaps).all() else UNKNOWN
 
-    def less_sensitive(self, part: str, scheme: str) -> Verdict:
-        """Whether the transformers are less sensitive than the LSTMs."""
-        ours, theirs = (self.compared(part, arch, scheme) for arch in ("transformer", "lstm"))
-        return exceeds(theirs["sensitivity_interval"], ours["sensitivity_interval"])
+    def curves(self) -> dict[tuple[str, int, bool], Curve]:
+        """By scheme, depth, and whether every flip was tried."""
+        found: dict[tuple[str, int, bool], Curve] = {}
+        part = "influence" if self.config.influence else "logit"
+        for o in sorted(self.outcomes.of(part=part), key=lambda o: o["bits"]):
+            key = o["scheme"], o["layers"], o.settings.get("candidates") is None
+            changes = np.array(o.values["per_model"]["largest_logit_change"])
+            found.setdefault(key, {})[o["bits"]] = changes
+        return {key: curve for key, curve in found.items() if len(curve) > 1}
 
-    def effect_of_eps(self, eps: float) -> float:
-        """The mean change in a model's sensitivity, under the scheme where that is largest."""
-        plain, damped = (
-            [
-                e["per_model"]["sensitivity"]
-                for e in self.where("compare", layers=self.layers, eps=at)
-            ]
-            for at in (0, eps)
-        )
-        return np.abs(np.subtract(plain, damped)).mean(axis=1).max()
+    def longest(self, scheme: str, layers: int) -> Curve:
+        """The curve that goes furthest; the exact one if both do."""
+        curves = self.curves()
+        own = [curves.get((scheme, layers, exact), {}) for exact in (True, False)]
+        return max(own, key=len)
 
-
-def zero_shares(ensemble: Ensemble) -> list[float]:
-    """K_0 / 2^N for each non-constant model."""
-    each = ensemble["per_model"]
-    pairs = zip(each["insensitive_share"], each["constant"], strict=True)
-    return [share for share, constant in pairs if not constant]
+    def xavier(self, layers: int) -> Curve:
+        """The mean of the Xavier schemes' longest curves."""
+        own = [self.longest(s.name, layers) for s in self.config.schemes if s.xavier]
+        return {n: np.mean([curve[n] for curve in own], axis=0) for n in own[0]} if own else {}
 
 
-def insensitive(ensembles: Sequence[Ensemble]) -> tuple[int, int]:
-    """How many non-constant models have K_0 > 0, and how many there are."""
-    shares = [share for ensemble in ensembles for share in zero_shares(ensemble)]
-    return sum(share > 0 for share in shares), len(shares)
+def units(values: Floats) -> Floats:
+    """From (scheme, draw), independent values whose mean is that of the schemes' means.
+
+    A draw's models share their random numbers, so they count as one. A scheme that lost models
+    (NaN) keeps its weight: the rest count for more, as in the linearisation of a ratio.
+    """
+    kept = np.isfinite(values)
+    if not kept.any(axis=1).all():
+        return np.full(values.shape[1], np.nan)
+    means = np.nanmean(values, axis=1, keepdims=True)
+    return (means + np.nan_to_num(values - means) / kept.mean(axis=1, keepdims=True)).mean(axis=0)
 
 
-def slope_of(curve: Sequence[Ensemble], kind: str) -> Estimate:
+def share(values: Floats) -> Estimate:
+    """The mean of the shares that aren't NaN."""
+    values = values[np.isfinite(values)]
+    return Estimate(float(values.mean()), share_interval(values)) if len(values) else UNKNOWN
+
+
+def slope_of(curve: Curve) -> Estimate:
     """Of log mean change against log N, at the last three lengths, with a bootstrap over models."""
-    lengths = np.log([ensemble["bits"] for ensemble in curve[-3:]])
-    changes = np.array([ensemble["per_model"][kind] for ensemble in curve[-3:]])
+    lengths, changes = np.log(list(curve)[-3:]), np.array(list(curve.values())[-3:])
     models = changes.shape[1]
     picks = np.random.default_rng(0).integers(models, size=(2000, models))
     means = np.column_stack([changes.mean(axis=1), changes[:, picks].mean(axis=2)])

@@ -11,8 +11,24 @@ class Scheme(Settings):
 
     @property
     def name(self) -> str:
-        plain = self.init.startswith("xavier") and self.scale == 1
-        return self.init if plain else f"{self.init} {self.scale:g}"
+        return self.init if self.xavier else f"{self.init} {self.scale:g}"
+
+    @property
+    def xavier(self) -> bool:
+        """Whether the weights have Xavier's usual size, at which attention is soft."""
+        return self.init.startswith("xavier") and self.scale == 1
+
+
+class Influence(Settings):
+    """How far the most influential bit of a long string moves the logit."""
+
+    bits: tuple[PositiveInt, ...] = Field(min_length=2, description="The lengths.")
+    models: int = Field(ge=2, description="Models for each scheme; each gets a string a length.")
+    heads: PositiveInt = Field(1, description="Each holds a table of N² scores.")
+    exact_bits: PositiveInt = Field(
+        256, description="With one layer, or up to here, every flip is tried."
+    )
+    candidates: PositiveInt = Field(3, description="Otherwise, the flips that the gradient picks.")
 
 
 class Config(Settings):
@@ -46,10 +62,18 @@ class Config(Settings):
     strings: PositiveInt = Field(16, description="Strings sampled for each model.")
     logit_bits: tuple[PositiveInt, ...] = Field(
         (16, 32, 64, 128),
-        min_length=2,
-        description="Lengths for one bit's effect on the logit.",
+        description="Lengths for one bit's effect on the logit, with the ensembles' own heads.",
     )
     logit_models: int = Field(16, ge=2, description="Models for that; each gets 4 strings.")
+    influence: Influence | None = Field(None, description="That effect, on much longer strings.")
+    imbalance: float | None = Field(
+        None,
+        ge=0,
+        lt=0.5,
+        description="Match the architectures on balance: follow all three under every scheme, and "
+        "leave out models whose share of ones, after the median cut, is further than this from "
+        "1/2.",
+    )
     seed: int = Field(0, description="Fixes every random draw.")
 
 
@@ -59,14 +83,28 @@ PRESETS = {
         width=16,
         bits=6,
         models=30,
-        depths=(1, 2),
-        exact_bits=(4, 6, 8),
+        depths=(2,),
+        growth_depths=(),
+        exact_bits=(4, 8),
         sampled_bits=(24,),
         growth_models=10,
-        logit_bits=(8, 16, 32),
-        logit_models=8,
+        logit_bits=(),
+        influence=Influence(bits=(8, 32, 128), models=8, exact_bits=32),
+        imbalance=0.1,
     ),
-    "full": Config(),
+    "full": Config(
+        bits=12,
+        models=40,
+        depths=(2,),
+        growth_depths=(),
+        exact_bits=(6, 8, 12),
+        growth_models=16,
+        strings=6,
+        logit_bits=(),
+        influence=Influence(bits=(16, 64, 256, 1024, 4096), models=20),
+        imbalance=0.1,
+        seed=100,
+    ),
     "paper": Config(
         width=64,
         bits=12,
@@ -77,7 +115,8 @@ PRESETS = {
         sampled_bits=(32, 64, 128, 256),
         growth_models=500,
         strings=64,
-        logit_bits=(16, 32, 64, 128, 256, 512, 1000),
-        logit_models=200,
+        logit_bits=(),
+        influence=Influence(bits=(16, 64, 256, 1024, 4096), models=200, heads=4, exact_bits=4096),
+        imbalance=0.1,
     ),
 }
