@@ -6,6 +6,7 @@ from .reference import AdditionGradients as AdditionGradients
 from .reference import AdditionTransformer as AdditionTransformer
 from .reference import Blueprint as Blueprint
 from .reference import Checkpoint as Checkpoint
+from .reference import Layer as Layer
 from .reference import MergedAddition as MergedAddition
 from .reference import OneHotAttention as OneHotAttention
 from .reference import denormals_flushed as denormals_flushed

@@ -1,3 +1,4 @@
+from ._blocks import Layer as Layer
 from ._build import Blueprint as Blueprint
 from ._build import reference_model as reference_model
 from ._checkpoint import Checkpoint as Checkpoint

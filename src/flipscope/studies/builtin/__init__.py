@@ -20,6 +20,7 @@ QUESTIONS = {
     "init-profiles": "Do randomly initialised transformers compute functions of low sensitivity?",
     "interventions": "Does training for low sensitivity buy robustness, and at what cost?",
     "learnability": "Which Boolean functions does training find, and does their volume predict it?",
+    "normalisation": "Is it attention that makes transformers less sensitive, or a layer norm?",
     "perturbations": "Is the ranking of architectures a fact about the models, or about the noise?",
     "photographs": "Is a pretrained ViT less sensitive than ResNets, whatever changes the patch?",
     "plateau": "Is sensitivity a progress measure beyond modular addition?",

@@ -1,0 +1,190 @@
+"""The settings and presets of `normalisation`."""
+
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from flipscope.studies.builtin.shared.real_data import SYNTHETIC
+from flipscope.studies.spec import Settings
+
+ImageArm = Literal[
+    "vit+norms",
+    "vit+norm",
+    "vit",
+    "cnn+norm",
+    "cnn",
+    "convmixer+norm",
+    "convmixer",
+    "mlp+norm",
+    "mlp",
+]
+"""`+norm` puts one layer norm on each raw patch, and a bare name has none anywhere. `vit+norms` is
+the authors' kind of ViT, which has that norm and also the usual ones inside its layers."""
+TextArm = Literal["encoder", "lstm", "frozen-lstm", "bag"]
+"""A frozen LSTM keeps its random embeddings and classifier, as in the authors' code."""
+ImageChange = Literal["clipped", "swap"]
+TextChange = Literal["clipped", "swap", "resample", "typo", "delete"]
+DataSet = Literal["fashion_mnist", "cifar10", "sst2", "mrpc", "qqp", "stripes", "votes"]
+
+
+class Network(Settings):
+    """An architecture's size, and how it is trained."""
+
+    width: PositiveInt
+    depth: PositiveInt = 2
+    heads: PositiveInt = Field(2, description="For a transformer.")
+    kernel: PositiveInt = Field(3, description="For a ConvMixer.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="For an encoder or an LSTM.")
+    epochs: PositiveInt = 1
+    learning_rate: PositiveFloat = Field(1e-2, description="The peak of one cycle.")
+    batch_size: int = Field(128, ge=2)
+    accuracy: float | None = Field(
+        None, gt=0, le=1, description="Stop early at this training accuracy."
+    )
+
+
+class _Task(Settings):
+    data: str = Field(description="The data set's name.")
+    train: PositiveInt | None = Field(None, description="A fixed sample of the training split.")
+    test: PositiveInt | None = Field(None, description="A fixed sample of the held-out split.")
+    seeds: PositiveInt = Field(6, description="Training runs of each arm.")
+    sigma: PositiveFloat = Field(description="The paper's noise, as a standard deviation.")
+    multiples: tuple[PositiveFloat, ...] = Field(
+        (0.125, 0.25, 0.5, 2.0, 4.0), description="Of that sigma, for the rest of the curve."
+    )
+    examples: PositiveInt = Field(1200, description="In a reading, drawn anew for each seed.")
+    positions: PositiveInt = Field(4, description="The most tokens drawn from each example.")
+
+
+class ImageTask(_Task):
+    patch: PositiveInt = Field(description="A token's side, for every architecture and the norm.")
+    arms: tuple[ImageArm, ...] = Field(ImageArm.__args__, min_length=1)  # type: ignore[attr-defined]
+    changes: tuple[ImageChange, ...] = ("clipped", "swap")
+    vit: Network = Network(width=32, epochs=2)
+    cnn: Network = Network(width=8)
+    convmixer: Network = Network(width=64)
+    mlp: Network = Network(width=32, learning_rate=5e-3)
+
+
+class TextTask(_Task):
+    sigma: PositiveFloat = Field(15**0.5, description="The paper's noise, on normed embeddings.")
+    vocabulary: PositiveInt = Field(8000, description="Word pieces, learnt from the training text.")
+    max_length: int = Field(64, ge=8)
+    arms: tuple[TextArm, ...] = Field(TextArm.__args__, min_length=1)  # type: ignore[attr-defined]
+    changes: tuple[TextChange, ...] = TextChange.__args__  # type: ignore[attr-defined]
+    edited: PositiveInt = Field(300, description="The examples in which each word is edited.")
+    encoder: Network = Network(width=32, learning_rate=3e-3)
+    lstm: Network = Network(width=32, learning_rate=3e-3)
+    frozen_lstm: Network = Network(width=64, epochs=2)
+    bag: Network = Network(width=32, epochs=2, learning_rate=3e-3)
+
+
+Task = ImageTask | TextTask
+
+
+def network_of(task: Task, arm: str) -> Network:
+    """An architecture's arms share their size and training."""
+    network: Network = getattr(task, arm.partition("+")[0].replace("-", "_"))
+    return network
+
+
+def _pairs(data: str) -> TextTask:
+    """Pairs of sentences are long, so they are read at the paper's noise alone."""
+    return TextTask(
+        data=data,
+        seeds=2,
+        vocabulary=4000,
+        max_length=96,
+        multiples=(),
+        changes=(),
+        examples=400,
+        arms=("encoder", "lstm", "frozen-lstm"),
+        encoder=Network(width=32, epochs=2, learning_rate=1e-3, batch_size=32),
+        lstm=Network(width=32, epochs=3, learning_rate=1e-3, batch_size=32),
+        frozen_lstm=Network(width=64, epochs=3, learning_rate=1e-2, batch_size=32),
+    )
+
+
+_TINY: dict[str, Any] = {"data": SYNTHETIC, "train": 640, "test": 200, "seeds": 2, "examples": 100}
+_TINY |= {"multiples": (0.25, 4.0)}
+_SMALL = Network(width=16, depth=1, epochs=4, batch_size=32)
+
+
+class Config(Settings):
+    first_seed: NonNegativeInt = Field(0, description="Another value gives fresh runs.")
+    data_sets: tuple[DataSet, ...] = Field(
+        ("fashion_mnist", "sst2", "mrpc"),
+        min_length=1,
+        description="Which of the tasks below to run. The claims are judged on the first of "
+        "images and the first of text. Stripes and votes are generated.",
+    )
+    fashion_mnist: ImageTask = ImageTask(data="fashion-mnist", sigma=5**0.5, patch=7)
+    cifar10: ImageTask = ImageTask(
+        data="cifar10",
+        sigma=1.0,
+        patch=4,
+        vit=Network(width=64, depth=4, heads=4, epochs=20, learning_rate=3e-3, accuracy=0.75),
+        cnn=Network(width=24, epochs=20, learning_rate=3e-3, accuracy=0.75),
+        convmixer=Network(width=128, depth=4, kernel=5, epochs=20, accuracy=0.75),
+        mlp=Network(width=256, epochs=40, learning_rate=1e-3, accuracy=0.75),
+    )
+    sst2: TextTask = TextTask(data="sst2", examples=750)
+    mrpc: TextTask = _pairs("mrpc")
+    qqp: TextTask = _pairs("qqp")
+    stripes: ImageTask = ImageTask(
+        sigma=5**0.5, patch=4, vit=_SMALL, cnn=_SMALL, convmixer=_SMALL, mlp=_SMALL, **_TINY
+    )
+    votes: TextTask = TextTask(
+        max_length=16,
+        edited=30,
+        encoder=_SMALL,
+        lstm=_SMALL,
+        frozen_lstm=_SMALL,
+        bag=_SMALL,
+        **_TINY,
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _nothing_repeats(self) -> Self:
+        lists: list[tuple[Any, ...]] = [self.data_sets]
+        for task in self.tasks().values():
+            lists += [task.arms, task.changes, (1.0, *task.multiples)]
+        for names in lists:
+            if len(set(names)) < len(names):
+                raise ValueError(f"{list(names)} names something twice")
+        return self
+
+    def tasks(self) -> dict[str, Task]:
+        return {name: getattr(self, name) for name in self.data_sets}
+
+
+def _published_scale() -> Config:
+    effort: dict[str, Any] = {"examples": 10_000, "positions": 16}
+    fitted: dict[str, Any] = {"epochs": 200, "accuracy": 0.99, "learning_rate": 3e-4}
+    image: dict[str, Any] = effort | {
+        "patch": 4,
+        "vit": Network(width=384, depth=6, heads=8, **fitted),
+        "cnn": Network(width=128, depth=3, **fitted),
+        "convmixer": Network(width=256, depth=8, kernel=5, **fitted),
+        "mlp": Network(width=2048, **fitted),
+    }
+    fitted = {"epochs": 40, "accuracy": 0.95, "batch_size": 32, "learning_rate": 1e-4}
+    authors = Network(width=256, depth=4, heads=8, dropout=0.1, **fitted)
+    text: dict[str, Any] = effort | {"vocabulary": 30_000, "max_length": 128, "edited": 3000}
+    text |= dict.fromkeys(("encoder", "lstm", "frozen_lstm", "bag"), authors)
+    return Config(
+        data_sets=("cifar10", "fashion_mnist", "qqp", "mrpc", "sst2"),
+        fashion_mnist=ImageTask(data="fashion-mnist", sigma=5**0.5, **image),
+        cifar10=ImageTask(data="cifar10", sigma=1.0, **image),
+        sst2=TextTask(data="sst2", **text),
+        mrpc=TextTask(data="mrpc", **text),
+        qqp=TextTask(data="qqp", **text),
+    )
+
+
+PRESETS = {
+    "quick": Config(data_sets=("stripes", "votes")),
+    "full": Config(),
+    "paper": _published_scale(),
+}
