@@ -1,8 +1,11 @@
 """The study of pretrained models, against plain measurements of each change alone."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import flipscope as fs
 from flipscope.studies.builtin.photographs.analysis import Rates
@@ -40,3 +43,17 @@ def test_the_interval_of_a_lead_covers_it_when_a_few_photographs_hold_the_flips(
         by_photo = {(m.name, change): own for m, own in zip(QUICK.models, seen, strict=True)}
         covered += Rates(QUICK, by_photo).lead(change).side(1.5) == 0
     assert 0.92 <= covered / 400 <= 0.98
+
+
+def test_a_saved_model_keeps_its_normalisation_and_loses_its_crop(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    network = transformers.ResNetForImageClassification(config).eval()
+    network.save_pretrained(tmp_path)
+    mean, deviation = np.float32([0.4, 0.5, 0.6]), np.float32([0.2, 0.3, 0.1])
+    settings = {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 16}}
+    settings |= {"image_mean": mean.tolist(), "image_std": deviation.tolist()}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    pictures = np.random.default_rng(0).integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
+    pixels = torch.tensor((pictures / np.float32(255) - mean) / deviation).permute(0, 3, 1, 2)
+    model, _ = uncropped(str(tmp_path), 16, torch.device("cpu"))
+    torch.testing.assert_close(model(pictures), network(pixels).logits)

@@ -48,10 +48,10 @@ def uncropped(name: str, size: int, device: torch.device) -> tuple[Any, str | No
         network = _stand_in(name.split()[1], scale, device)
     else:
         loaded: Any = fs.load_model(name, device=device)
-        if getattr(loaded, "shape", None) != (3, size, size):
+        if getattr(loaded.encoder, "shape", None) != (3, size, size):
             raise InputError(f"{name} doesn't take {size}×{size} images. Change it, or `size`.")
         network, revision = loaded.module, loaded.revision
-        scale, origin = loaded.scale(), loaded.origin()
+        scale, origin = loaded.encoder.scale, loaded.encoder.origin
 
     def prepare(picture: Image.Image) -> torch.Tensor:
         return scale_pixels(np.array(picture.resize((size, size)))[None])[0] * scale + origin
