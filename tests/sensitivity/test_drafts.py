@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import flipscope as fs
 from flipscope.core import silent
@@ -17,6 +18,7 @@ from flipscope.sensitivity import IndexedData, as_model
 from flipscope.sensitivity._options import MeasureOptions
 from flipscope.sensitivity._run import _start
 from flipscope.sensitivity.engine import Engine
+from flipscope.sensitivity.engine.shortcuts import _gradient_product
 from flipscope.sensitivity.engine.shortcuts.draft import _drafter
 from flipscope.sensitivity.experiment import Draws, Experiment
 from flipscope.sensitivity.plans import Adaptive, PairedEngines
@@ -53,18 +55,18 @@ def images(count=3, side=16):
     return torch.randn(count, 3, side, side, generator=torch.Generator().manual_seed(0))
 
 
-def margins(model, data, perturbation, tokens, shortcuts=()):
+def margins(model, data, perturbation, tokens, shortcuts=(), kind="draft"):
     """The clean, real and drafted margins of every cell."""
     model, data = as_model(model), IndexedData(data)
     with guarded([model]):
         experiment = Experiment(model, data, perturbation, tokens, None, 0)
-        engine, order = Engine(experiment, None, None, ["draft", *shortcuts]), np.arange(len(data))
+        engine, order = Engine(experiment, None, None, [kind, *shortcuts]), np.arange(len(data))
         window = engine.open(order)
         engine.start(window, order, 0, screen=False)
         engine.observe(window)
         rows, positions = np.nonzero(window.counted)
         draws = Draws(rows, positions, 0 * rows)
-        drafted = engine.draft("draft", window, draws)[0]
+        drafted = engine.draft(kind, window, draws)[0]
         return engine.clean.margin[rows], engine.run(window, draws)[2], drafted
 
 
@@ -266,3 +268,54 @@ def test_the_last_few_passes_of_a_budget_take_little_weight(budget, monkeypatch)
     assert m.drafts > 500
     assert m.passes <= budget
     assert np.diff(m.interval) < 1.2 * np.diff(without.interval)
+
+
+@pytest.mark.parametrize("family", ["encoder, padded", "causal", "ViT, a patch of four tokens"])
+@pytest.mark.parametrize("most_bytes", [1 << 20, 0], ids=["kept", "made again"])
+def test_a_gradient_product_is_right_to_first_order(family, most_bytes, monkeypatch):
+    monkeypatch.setattr(_gradient_product, "MOST_BYTES", most_bytes)
+    model, data, tokens, shortcuts = FAMILIES[family]()
+    clean, real, drafted = margins(model, data, fs.Gaussian(1e-3), tokens, shortcuts, "gradient")
+    assert np.std(drafted - real) < 0.03 * np.std(real - clean)
+
+
+def test_gradient_products_need_no_more_than_the_ranking_and_save_passes():
+    case = calibration.linear(0.05, error=0.05)
+    without, m = (
+        fs.measure(case.model, case.data, case.perturbation, error=0.05, shortcuts=names)
+        for names in ([], ["gradient"])
+    )
+    ranking = (1 + 3) * len(case.data)  # The first pass tells whether the score is a probability.
+    assert m.passes == pytest.approx(ranking + m.samples + m.drafts / 10, abs=20)
+    assert m.passes < 0.75 * without.passes
+    assert m.sensitivity == pytest.approx(case.truth, rel=0.1)
+
+
+def test_ranking_in_16_bits_leaves_the_clean_answers_to_the_model_itself():
+    case, seen = calibration.rounded(calibration.linear(0.05, error=0.2)), []
+    case.model.register_forward_pre_hook(
+        lambda _, given: seen.append(given[0].dtype) if given[0].requires_grad else None
+    )
+    m = fs.measure(case.model, case.data, case.perturbation, **case.options)
+    assert set(seen) == {torch.bfloat16}
+    flips, exact = m.flip_table(), np.abs(case.data @ case.model.weight.detach().numpy()[0])
+    np.testing.assert_allclose(flips["margin"], exact[flips["example"]], rtol=1e-6)
+
+
+def test_the_host_waits_for_the_device_far_less_than_once_a_batch():
+    class Waits(TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            reads = ("cpu", "item", "tolist", "__bool__", "__float__", "__int__")
+            self.count += getattr(func, "__name__", "") in reads
+            return func(*args, **kwargs or {})
+
+    def waits(draws):
+        with Waits() as found:
+            fs.measure(model, data, fs.Gaussian(1.0), draws=draws, batch_size=8)
+        return found.count
+
+    model, data = nn.Sequential(nn.Flatten(), nn.Linear(16, 3)), torch.randn(20, 8, 2)
+    batches = 10 * 20 * 8 / 8
+    assert waits(11) - waits(1) < batches / 4

@@ -106,17 +106,25 @@ def jobs(saved_models, texts):
     return [(*job, fs.measure(*job[:3], tokens=job[3], engine="plain")) for job in every]
 
 
+def first_draws(m):
+    flips = m.flip_table().select(["example", "position", "repeat"]).to_pylist()
+    return {(flip["example"], flip["position"]) for flip in flips if not flip["repeat"]}
+
+
 @pytest.mark.parametrize("name", SHORTCUTS)
 def test_every_shortcut_declines_or_gives_the_plain_flips_and_leaves_no_trace(jobs, name):
-    taken = 0
+    taken, plan = 0, {"error": 0.3, "max_passes": 1500} if name == "gradient" else {}
     for model, data, perturbation, tokens, plain in jobs:
         try:
-            m = fs.measure(model, data, perturbation, tokens=tokens, shortcuts=[name])
+            m = fs.measure(model, data, perturbation, tokens=tokens, shortcuts=[name], **plan)
         except fs.InputError as error:
             refusal = str(error)
         else:
             refusal, taken = None, taken + (name in m.engine.shortcuts)
-            assert m.per_example == plain.per_example
+            if plan:  # The plain run made each cell's first draw.
+                assert first_draws(m) <= first_draws(plain)
+            else:
+                assert m.per_example == plain.per_example
         assert refusal is None or f"{name!r} fails on this model" in refusal
         module = getattr(model, "module", model)
         assert not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())

@@ -25,6 +25,7 @@ from ._tensors import fields as fields
 from ._tensors import joined as joined
 from ._tensors import outputs_in as outputs_in
 from ._tensors import scores_in as scores_in
+from ._tensors import sent as sent
 from ._tensors import values_of as values_of
 from ._tensors import with_values as with_values
 from ._wrappers import ModuleHolder as ModuleHolder

@@ -105,3 +105,11 @@ def joined(parts: Sequence[Outputs]) -> Outputs:
     if all(isinstance(part, Tensor) for part in parts):
         return torch.cat(list(parts))
     return as_objects([row for part in parts for row in part.tolist()])
+
+
+def sent(array: NDArray[Any], device: torch.device) -> Tensor:
+    """On the device, without waiting for the work that is queued there.
+
+    CUDA takes its own copy before it returns. MPS would read the array later, so there it waits.
+    """
+    return torch.as_tensor(array).to(device, non_blocking=device.type == "cuda")

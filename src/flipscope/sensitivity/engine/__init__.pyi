@@ -3,6 +3,8 @@ from ._drafts import Drafter as Drafter
 from ._engine import Engine as Engine
 from ._engine import Window as Window
 from ._flip_log import FlipLog as FlipLog
+from ._gradients import BackwardFailed as BackwardFailed
+from ._gradients import Gradients as Gradients
 from ._naming import answer_columns as answer_columns
 from ._naming import answer_name as answer_name
 from ._naming import class_names as class_names

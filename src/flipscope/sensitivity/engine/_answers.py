@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flipscope.core import Bools, Floats, Indices, InputError
 from flipscope.runtime import Outputs, as_objects, exact_tensor
-from flipscope.sensitivity.engine._scorer import Scorer
+from flipscope.sensitivity.engine._scorer import Scorer, merged
 from flipscope.sensitivity.experiment import Block, Draws, Forward
 from flipscope.sensitivity.spec import (
     Decision,
@@ -185,7 +185,10 @@ class CleanAnswers:
         for part, outputs in scorer.clean(block, unknown) if len(unknown) else ():
             self.remember(block.indices[unknown[part]], outputs)
         flips, margin = np.zeros(len(draws), dtype=bool), np.zeros(len(draws))
-        for part, outputs in scorer(block, draws):
+        scored = scorer(block, draws)
+        # Edits are described as their batch is made, and other decisions may need much memory.
+        later = self.classifies and not scorer.experiment.site.rewrites
+        for part, outputs in merged(scored) if later else scored:
             flips[part], margin[part] = self.verdict(block.indices[draws.rows[part]], outputs)
             if self.on_flips and len(rows := np.flatnonzero(flips[part])):
                 self.on_flips(draws[part[rows]], outputs[rows], margin[part[rows]])

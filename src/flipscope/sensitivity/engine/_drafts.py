@@ -5,7 +5,9 @@ import math
 
 import numpy as np
 
-from flipscope.core import Floats
+from flipscope.core import Floats, Indices
+from flipscope.sensitivity.engine._gradients import Gradients
+from flipscope.sensitivity.engine._scorer import Scorer
 from flipscope.sensitivity.experiment import Block, Draws
 
 
@@ -28,6 +30,13 @@ class Drafter(abc.ABC):
     pinned = False
     """Whether the user asked for it."""
     made = 0
+    whole_pass: Scorer | None = None
+    """What makes its drafts, if each is a whole pass. That can rank the cells too."""
+    uses_gradients = False
+    """Whether ranking an example by its gradient prepares it."""
+
+    def ranked(self, block: Block, rows: Indices, found: Gradients) -> None:  # noqa: B027
+        """Told of the gradients that ranking finds."""
 
     def __call__(self, block: Block, draws: Draws, *, keep: bool) -> Floats:
         """[2, draw]: the drafted margin, and the size of the changes that went into it.

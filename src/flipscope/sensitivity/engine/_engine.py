@@ -15,6 +15,11 @@ from flipscope.sensitivity.engine._controls import check_many_examples, check_tw
 from flipscope.sensitivity.engine._drafts import Drafter
 from flipscope.sensitivity.engine._edited import EditedTexts
 from flipscope.sensitivity.engine._flip_log import FlipLog
+from flipscope.sensitivity.engine._gradients import (
+    PASSES_FOR_A_GRADIENT,
+    Gradients,
+    margin_gradients,
+)
 from flipscope.sensitivity.engine._inspection import inspected
 from flipscope.sensitivity.engine._probe import Probe
 from flipscope.sensitivity.engine._recording import recorded
@@ -168,6 +173,25 @@ class Engine:
             rows = np.flatnonzero(~self.clean.known[block.indices] & block.counted.any(axis=1))
             for part, outputs in self.scorer.clean(block, rows):
                 self.clean.remember(block.indices[rows[part]], outputs)
+
+    @property
+    def rounded(self) -> Drafter | None:
+        """The drafter whose drafts are whole passes in 16 bits, if there is one."""
+        return next((drafter for drafter in self.drafters if drafter.whole_pass), None)
+
+    @property
+    def ranking_cost(self) -> float:
+        """The passes for an example's clean answer and its gradient."""
+        rounded = self.rounded
+        return 1 + PASSES_FOR_A_GRADIENT * rounded.cost if rounded else PASSES_FOR_A_GRADIENT
+
+    def gradients(self, block: Block, rows: Indices) -> Gradients:
+        """In 16 bits if possible, in which case the clean answers must be known."""
+        scorer = (self.rounded and self.rounded.whole_pass) or self.scorer
+        found = margin_gradients(scorer, self.clean, block, rows)
+        for drafter in self.drafters:
+            drafter.ranked(block, rows, found)
+        return found
 
     def run(self, window: Window, draws: Draws) -> tuple[Bools, Floats, Floats]:
         """For each draw on the window's rows: whether the answer flipped, |margin change|, and the

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from flipscope.core import Bools, Indices, InputError
@@ -14,6 +15,8 @@ from flipscope.runtime import Batch, Outputs, apply, joined
 from flipscope.sensitivity.engine._batching import Batcher
 from flipscope.sensitivity.engine._edited import EditedTexts, score_edits
 from flipscope.sensitivity.experiment import Block, Draws, Encoded, Experiment
+
+_MOST_SCORES_HELD = 1 << 20
 
 Scored = Iterator[tuple[Indices, Outputs]]
 """A batch at a time: the places of some rows among those asked for, and their outputs."""
@@ -72,9 +75,16 @@ class Scorer:
     def perturbed(self, block: Block, draws: Draws, forward: Any = None, starts: Any = 0) -> Tensor:
         with self.experiment.site.apply(block, draws, self.function, starts) as encoded:
             outputs = self._pass(encoded, forward)
-        self.spend(
-            len(draws)
-        )  # Once any hook is off, since a user's `progress` may call the model.
+        # Only once any hook is off, since a user's `progress` may call the model.
+        self.spend(len(draws))
+        return outputs
+
+    def watched(self, encoded: Encoded, watch: Callable[[Tensor], Tensor]) -> Tensor:
+        """One whole pass, with the tokens put through `watch`."""
+        site: Any = self.experiment.site
+        with site.watched(encoded, watch, self.function) as given:
+            outputs = replace(self, contexts=())._pass(given, None)
+        self.spend(len(encoded))
         return outputs
 
     def call(self, encoded: Encoded, forward: Callable[[Batch], Tensor] | None = None) -> Tensor:
@@ -119,6 +129,34 @@ class Scorer:
         """Only the `chosen` draws."""
         places = np.flatnonzero(chosen)
         return ((places[part], outputs) for part, outputs in self(block, draws[places]))
+
+
+def merged(scored: Scored) -> Scored:
+    """Many batches' scores as one, so that the host waits for the device once for them all."""
+    held: list[tuple[Indices, Tensor]] = []
+    numbers = 0
+
+    def together() -> Scored:
+        if held:
+            places, scores = zip(*held, strict=True)
+            held.clear()
+            yield np.concatenate(places), torch.cat(scores)
+
+    for part, outputs in scored:
+        if not isinstance(outputs, Tensor):
+            yield from together()
+            yield part, outputs
+            continue
+        if held and (numbers > _MOST_SCORES_HELD or not _stack(held[0][1], outputs)):
+            yield from together()
+        numbers = outputs.numel() + (numbers if held else 0)
+        # A view would keep the model's activations alive, or be overwritten by its next pass.
+        held.append((part, outputs.clone()))
+    yield from together()
+
+
+def _stack(one: Tensor, other: Tensor) -> bool:
+    return (one.shape[1:], one.dtype, one.device) == (other.shape[1:], other.dtype, other.device)
 
 
 def in_order(scored: Scored) -> Outputs:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 
 from flipscope.core import Bools, Indices, InputError, unknown
-from flipscope.runtime import Batch, apply, as_array, fields
+from flipscope.runtime import Batch, apply, as_array, fields, sent
 from flipscope.sensitivity.spec import Span
 
 
@@ -100,9 +99,7 @@ class Encoded:
 
     def take(self, rows: Indices) -> "Encoded":
         """A fresh copy of those rows."""
-        inputs = apply(
-            self.inputs, lambda x: x.index_select(0, torch.as_tensor(rows, device=x.device))
-        )
+        inputs = apply(self.inputs, lambda x: x.index_select(0, sent(rows, x.device)))
         examples, changes = (
             each and [each[row] for row in rows] for each in (self.examples, self.changes)
         )

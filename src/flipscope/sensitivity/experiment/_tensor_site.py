@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from flipscope.core import Bools, Indices, InputError, one_of, row_keys
-from flipscope.runtime import Batch, apply, fields, values_of, with_values
+from flipscope.runtime import Batch, apply, fields, sent, values_of, with_values
 from flipscope.sensitivity.experiment import _appearance, _description
 from flipscope.sensitivity.experiment._blocks import Block, make_block, where_mask
 from flipscope.sensitivity.experiment._context import RowContext
@@ -222,7 +222,9 @@ class TensorSite(Site):
                 yield encoded
 
     @contextmanager
-    def watched(self, encoded: Encoded, watch: Callable[[Tensor], Tensor]) -> Iterator[Encoded]:
+    def watched(
+        self, encoded: Encoded, watch: Callable[[Tensor], Tensor], function: Any
+    ) -> Iterator[Encoded]:
         """Like `apply`, putting the clean tokens through `watch`: symbols as their embeddings."""
         module = self.model.embedding if self.module is None else self.module
         if module is None:
@@ -231,8 +233,17 @@ class TensorSite(Site):
             return
         if module not in self._positions_first:
             self._probe(module, encoded.inputs)
-        with self._hooked(module, self.model.function, watch):
+        with self._hooked(module, function, watch):
             yield encoded
+
+    def as_watched(self, block: Block, draws: Draws) -> Tensor:
+        """What `watched` would show under these draws. The model runs no further than that."""
+        module = self.model.embedding if self.module is None else self.module
+        with self.apply(block, draws, self.model.function) as encoded:
+            if module is None:
+                return self.values(encoded)
+            values = self._output(module, encoded.inputs)
+        return values.transpose(0, 1) if self._positions_first[module] else values
 
     def _hooked(
         self, module: nn.Module, function: Any, change: Callable[[Tensor], Tensor]
@@ -263,8 +274,8 @@ class TensorSite(Site):
                 len(present) == len(draws),
             )
             some = values if every else values[present]
-            at = torch.as_tensor(columns - starts[present], device=values.device)
-            keys = torch.as_tensor(row_keys(slot, shared) if slot else shared, device=values.device)
+            at = sent(columns - starts[present], values.device)
+            keys = sent(row_keys(slot, shared) if slot else shared, values.device)
             context = RowContext(
                 self, some, at, block.indices[rows], shared, columns - block.lead[rows]
             )

@@ -30,6 +30,7 @@ class PairedEngines:
         self.engines = engines
         self.deterministic = bool(engines[0].experiment.perturbation.deterministic)
         self.calls = max(engine.experiment.model.forward.calls for engine in engines)
+        self.ranking_cost = max(engine.ranking_cost for engine in engines)
         self.cells_per_example = max(float(first[0].counted.sum(axis=1).mean()), 1.0)
         blocks = [window.blocks[0][0] for window in first]
         self.window_size = min(e.window_size(b) for e, b in zip(engines, blocks, strict=True))

@@ -11,7 +11,7 @@ from flipscope.sensitivity.engine._answers import CleanAnswers
 from flipscope.sensitivity.engine._drafts import Drafter
 from flipscope.sensitivity.engine._edited import EditedTexts
 from flipscope.sensitivity.engine._probe import Probe
-from flipscope.sensitivity.engine._scorer import Scored, Scorer, in_order
+from flipscope.sensitivity.engine._scorer import Scored, Scorer, in_order, merged
 from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
 from flipscope.sensitivity.experiment import Block, Draws
 
@@ -52,6 +52,7 @@ class _Rounded(Drafter):
 
     def __init__(self, name: str, scorer: Scorer, clean: CleanAnswers) -> None:
         self.name, self.scorer, self.clean, self.shortcuts = name, scorer, clean, scorer.shortcuts
+        self.whole_pass = scorer
         self._correction = np.full(len(clean.known), np.nan)
 
     def _draft(self, block: Block, draws: Draws, keep: bool) -> Floats:
@@ -65,6 +66,6 @@ class _Rounded(Drafter):
 
     def _margins(self, examples: Indices, scored: Scored) -> Floats:
         found = np.zeros(len(examples))
-        for part, scores in scored:
+        for part, scores in merged(scored):
             found[part] = self.clean.nearest_margin(examples[part], torch.as_tensor(scores).float())
         return np.where(np.isfinite(found), found, np.nan)

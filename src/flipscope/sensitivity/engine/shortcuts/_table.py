@@ -12,6 +12,7 @@ from flipscope.sensitivity.engine._scorer import Scorer
 from flipscope.sensitivity.engine.shortcuts._batching import Batching
 from flipscope.sensitivity.engine.shortcuts._channels_last import ChannelsLast
 from flipscope.sensitivity.engine.shortcuts._first_token import FirstToken
+from flipscope.sensitivity.engine.shortcuts._gradient_product import GradientProduct
 from flipscope.sensitivity.engine.shortcuts._half_precision import HalfPrecision
 from flipscope.sensitivity.engine.shortcuts._onednn import OneDNN
 from flipscope.sensitivity.engine.shortcuts._padding import Padding
@@ -35,6 +36,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         HalfPrecision(torch.bfloat16),
         HalfPrecision(torch.float16),
         Drafting(),
+        GradientProduct(),
     )
 }
 """Each is tried on top of those taken before it."""

@@ -103,6 +103,9 @@ class CellTable:
         self.margin_change = np.pad(self.margin_change, ((0, 0), (0, added)))
         self.cells_of, self.width_of, self.at_position = cells_of, width_of, at_position
         self.seen = self.seen | (np.bincount(new, minlength=len(self.seen)) > 0)
+        if self.gradients:
+            by_ranking = np.array([d.uses_gradients for d in self.engines.drafters], dtype=bool)
+            self.prepared = self.prepared | np.outer(by_ranking, self.seen)
         self._regressors = []
         return True
 
@@ -113,9 +116,9 @@ class CellTable:
         self.span = max(self.span, math.ceil(cells / max(room, _FEWEST_SPANS)))
 
     @property
-    def example_cost(self) -> int:
+    def example_cost(self) -> float:
         """The passes that it takes to rank one example."""
-        return 3 if self.gradients else 1
+        return self.engines.ranking_cost if self.gradients else 1
 
     @property
     def deterministic(self) -> bool:

@@ -55,8 +55,11 @@ class Design:
         density = np.maximum(need, floor)
         way = _economy.Way(density, density, variance / density, 0 * variance)
         kind, setup = np.full(len(rows), NO_DRAFT), 0.0
-        for at, residuals in table.residuals().items() if horizon else ():
-            drafter = table.engines.drafters[at]
+        # A kind that needs preparing has to repay that by what it adds to the kinds that don't.
+        drafters = table.engines.drafters
+        kinds = sorted(table.residuals(), key=lambda at: not drafters[at].uses_gradients)
+        for at in kinds if horizon else ():
+            drafter, residuals = drafters[at], table.residuals()[at]
             least = floor * (_SHARE_OF_FLOOR_IF_ROUNDED if drafter.rounds_only else 1)
             other = _economy.drafted(chance, level, floor, least, drafter.cost, residuals)
             gain = np.maximum(way.loss(level) - other.loss(level), 0) * table.draftable[rows]

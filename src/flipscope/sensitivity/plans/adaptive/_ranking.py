@@ -8,11 +8,9 @@ from scipy import special
 from torch import Tensor
 
 from flipscope.core import FlipscopeError, Floats, Indices
-from flipscope.runtime import differentiable
-from flipscope.sensitivity.engine import Engine, Window, is_out_of_memory
+from flipscope.sensitivity.engine import BackwardFailed, Engine, Gradients, Window, is_out_of_memory
 from flipscope.sensitivity.experiment import Block
 
-_RIVALS = 5
 _TINY = 1e-12
 
 
@@ -39,6 +37,8 @@ class Ranker:
         clean = self.engine.clean
         # For each position: ‖g‖, what the token adds to the margin, and the first-order chance.
         local = np.zeros((3, *window.counted.shape))
+        if self.gradients and self.engine.rounded is not None:
+            self.engine.observe(window)  # A 16-bit pass can rank, but can't give the clean answer.
         for block, places in window.blocks if self.gradients else ():
             try:
                 local[:, places, : block.counted.shape[1]] = self._differentiate(block)
@@ -71,14 +71,17 @@ class Ranker:
 
         def work(part: Indices) -> Floats:
             try:
-                with differentiable(self.engine.experiment.model.module):
-                    gradient, values, rivals = self._backward(block, part)
-                return self._by_position(block, part, gradient, values, rivals)
+                return self._by_position(block, part, self.engine.gradients(block, part))
             except FlipscopeError:
                 raise
             except Exception as error:
                 if is_out_of_memory(error) and len(part) > 1:
                     raise
+                if isinstance(error, BackwardFailed):
+                    self.engine.warnings.append(
+                        f"The backward pass failed ({error}), so tokens were ranked by margins "
+                        "alone. The estimate is sound, but may have taken more passes."
+                    )
                 raise _NoGradient from error
 
         across = self.engine.scorer.across_lengths
@@ -88,44 +91,8 @@ class Ranker:
             found[:, part] = local
         return np.nan_to_num(found, posinf=0, neginf=0)
 
-    def _backward(self, block: Block, rows: Indices) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradient at the tokens, the tokens, and the margins of the nearest rivals."""
-        engine, clean, leaves = self.engine, self.engine.clean, []
-
-        def watch(values: Tensor) -> Tensor:
-            leaves.append(values.detach().clone().requires_grad_())
-            return leaves[-1].clone()
-
-        with self.site.watched(block.batch(rows), watch) as encoded, engine.scorer.kernels():
-            scores = engine.experiment.call(encoded)
-        engine.spend(len(rows))
-        clean.remember(block.indices[rows], scores)
-        every = clean.rival_margins(block.indices[rows], scores.float())
-        assert every is not None
-        rivals = every.topk(min(_RIVALS, every.shape[1]), largest=False).values
-        rivals = rivals.nan_to_num(posinf=1e30)
-        # One backward pass serves all the rivals, each weighted by how near it is.
-        nearness = torch.softmax(-3 * (rivals / rivals[:, :1].clamp(min=1e-6)).clamp(max=50), dim=1)
-        try:
-            gradients = torch.autograd.grad((nearness.detach() * rivals).sum(), leaves)
-        except RuntimeError as error:
-            if rivals.requires_grad and not is_out_of_memory(error):
-                engine.warnings.append(
-                    f"The backward pass failed ({str(error).splitlines()[0][:150]}), so tokens "
-                    "were ranked by margins alone. The estimate is sound, but may have taken more "
-                    "passes."
-                )
-            raise
-        engine.spend(2 * len(rows))
-        # Answers of several tokens, or a model's own padding, add positions after the text.
-        width = block.allowed.shape[1] if self._of_text else leaves[0].shape[1]
-        width = min(width, *(leaf.shape[1] for leaf in leaves))
-        gradient = torch.stack([g[:, :width] for g in gradients]).sum(dim=0)
-        return gradient.float(), leaves[0][:, :width].detach().float(), rivals.detach()
-
-    def _by_position(
-        self, block: Block, rows: Indices, gradient: Tensor, values: Tensor, rivals: Tensor
-    ) -> Floats:
+    def _by_position(self, block: Block, rows: Indices, found: Gradients) -> Floats:
+        gradient, values, rivals = found.gradient, found.values, found.rivals
         site, shape = self.site, (len(rows), block.counted.shape[1])
         origin = torch.as_tensor(site.units.origin).to(values)
         if self._of_text:  # What tells a word from the rest of its text.

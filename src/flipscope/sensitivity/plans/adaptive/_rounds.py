@@ -194,7 +194,8 @@ def _add_trials(table: CellTable, rows: Indices, kinds: Indices, to_come: float)
         free, examples = free[turn], examples[turn]
         order = np.lexsort((examples, -np.bincount(examples)[examples]))[: 2 * FEWEST_CHECKS]
         first = np.diff(examples[order], prepend=-1) != 0
-        costs = (drafter.cost + first * (drafter.setup + drafter.visit)).cumsum()
+        setup = drafter.setup * ~table.prepared[kind, examples[order]]
+        costs = (drafter.cost + first * (setup + drafter.visit)).cumsum()
         affordable = drafter.pinned | (costs <= _SHARE_FOR_TRIALS * to_come)
         if affordable.sum() >= FEWEST_CHECKS / 2:
             kinds[free[order[affordable]]] = kind

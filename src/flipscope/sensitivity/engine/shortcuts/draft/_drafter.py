@@ -9,10 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from flipscope.core import Floats, Indices
-from flipscope.runtime import Batch, values_of, with_values
+from flipscope.runtime import Batch, as_array, values_of, with_values
 from flipscope.sensitivity.engine._answers import CleanAnswers
 from flipscope.sensitivity.engine._drafts import Drafter
-from flipscope.sensitivity.engine._scorer import Scorer
+from flipscope.sensitivity.engine._scorer import Scorer, in_order
 from flipscope.sensitivity.engine.shortcuts._feature_maps import patched, whole
 from flipscope.sensitivity.engine.shortcuts.draft._pass import DraftPass
 from flipscope.sensitivity.engine.shortcuts.draft._tables import CleanTables, clean_tables
@@ -94,16 +94,15 @@ class NarrowedPasses(Drafter):
         self._kept = dict(every[: sum(total <= MOST_BYTES for total in totals)])
 
     def _batches(self, block: Block, draws: Draws, tables: dict[int, CleanTables]) -> Floats:
-        found, batcher = np.zeros((2, len(draws))), self.scorer.batcher
-        for part, values in batcher.map(
-            lambda part: self.batch(block, draws[part], tables)[0].cpu().numpy(),
+        batcher = self.scorer.batcher
+        found = batcher.map(
+            lambda part: self.batch(block, draws[part], tables)[0].T,
             np.arange(len(draws)),
             batcher.sizes(block, draws.rows),
             across_lengths=self.scorer.across_lengths,
             times=self.times,
-        ):
-            found[:, part] = values
-        return found
+        )
+        return as_array(in_order(found)).T
 
     def batch(
         self, block: Block, draws: Draws, tables: dict[int, CleanTables]
