@@ -1,14 +1,16 @@
 """The findings, table and figure."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from flipscope.geometry import CONSTRUCTIONS
 from flipscope.report import number
-from flipscope.studies.spec import Finding, Outcomes, Panel, Summary
+from flipscope.studies.spec import Finding, Outcomes, Panel, Series, Summary
 
-from ..shared.builders import CHIANG, HAHN, KOVER, panel, series, table
+from ..shared.builders import panel, series, table
+from ..shared.colours import COLOUR
 from ..shared.estimates import estimate
-from ..shared.verdicts import below, together, unrefutable
+from ..shared.verdicts import below
 from .analysis import Curves
 from .config import Config, arms_of
 from .trials import check
@@ -20,67 +22,42 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
     arms, longest = arms_of(config), config.bits[-1]
     curves = {(n, eps): Curves(config, outcomes, n, eps) for n in CONSTRUCTIONS for eps in arms}
     wrong, total = (sum(o.values[key] for o in outcomes.of(check)) for key in ("wrong", "strings"))
-    right = wrong == 0 and all(min(curve.margin) > 0 for curve in curves.values())
-    parity, first = curves["parity", 0.0], curves["first", 0.0]
-
-    def collapse(name: str) -> Finding:
-        margins = {eps: curves[name, eps].margin[-1] for eps in config.eps}
-        exact = curves[name, 0.0].margin[-1]
-        return KOVER.finding(
-            claim=f"With ε > 0, the hand-set {name.upper()} model loses its margin on long strings",
-            says="at a fixed margin, only constants survive as N grows",
-            measured=f"At {longest:,} bits: "
-            + ", ".join(f"{number(m)} at {arms[eps]}" for eps, m in margins.items())
-            + f", against {number(exact)} at ε = 0",
-            verdict=unrefutable(max(margins.values()) < exact / 2),
-            rule="Reproduced if, at the longest length, every ε > 0 has under half the margin of "
-            "ε = 0. Otherwise undecided: the fall may come later.",
-        )
-
-    steady = all(min(c.margin) > 0.99 * max(c.margin) for c in (parity, first))
-    findings = [
-        CHIANG.finding(
-            claim="A two-layer transformer can compute PARITY and FIRST",
-            says="at every length, with or without layer norm",
-            measured=f"{wrong:,} mistakes in {total:,} answers: every string up to "
-            f"{config.exhaustive_bits} bits, for {len(curves)} models",
-            verdict="reproduced" if right else "contradicted",
-            rule="Reproduced if no string is wrong, the sampled longer ones included.",
-        ),
-        *map(collapse, CONSTRUCTIONS),
-        HAHN.finding(
-            claim="With ε = 0, PARITY keeps its margin by a blowup that grows with N",
-            says="a sensitive function at a fixed margin needs growing blowup",
-            measured=f"Margin {number(min(parity.margin))}; blowup grows as "
-            f"N^{parity.blowup_exponent:.2f}",
-            verdict=unrefutable(steady and parity.blowup_exponent > 0.5),
-            rule="Reproduced if the margin is constant to 1% and the exponent is above 0.5.",
-        ),
-        KOVER.finding(
-            claim="With ε = 0, ever smaller weight changes break these solutions",
-            says="weights that compute PARITY or FIRST at all lengths have measure zero",
-            measured=f"Radius ∝ N^p, with p = {estimate(*parity.radius_exponent)} for PARITY and "
-            f"{estimate(*first.radius_exponent)} for FIRST",
-            verdict=together(below(c.radius_exponent[1]) for c in (parity, first)),
-            rule="Reproduced if both exponents' intervals, over directions, lie below 0; "
-            "contradicted if either lies above.",
-        ),
-    ]
-    reach, damped = config.radius_bits[-1], curves["parity", config.eps[0]]
+    parity, damped = curves["parity", 0.0], curves["parity", config.eps[0]]
+    reach, exponent = config.radius_bits[-1], parity.radius_exponent
+    finding = Finding(
+        key="radius",
+        claim="With ε = 0, ever smaller weight changes break the hand-set PARITY model",
+        paper="Neither paper claims it. Köver et al.'s theorem suggests it, but needs a wider "
+        "model",
+        measured="The length of a weight change that breaks it goes as N to the power "
+        f"{estimate(*exponent)}.",
+        verdict=below(exponent.interval),
+        rule="It holds if the power's 95% interval, over directions, lies below 0, and doesn't "
+        "hold if it lies above. No smallest effect or power was planned.",
+        value=exponent.value if exponent.interval else None,
+        interval=exponent.interval,
+    )
+    checked = {
+        "Statement": "Two layers can compute PARITY and FIRST (Chiang and Cholak)",
+        "Strings": f"every one up to {config.exhaustive_bits} bits",
+        "Models": len(curves),
+        "Mistakes": f"{wrong:,} in {total:,} answers",
+    }
     return Summary(
         headline=f"With ε = 0 the hand-set PARITY model has margin {number(parity.margin[-1])} at "
         f"{longest:,} bits, but at {reach} bits a random weight change of length "
-        f"{parity.radius[-1]:.1e} breaks it.",
-        showed=f"The choice of ε decides whether length is paid for in margin or in blowup. At "
-        f"{longest:,} bits PARITY has margin {number(parity.margin[-1])} and blowup "
-        f"{number(parity.blowup[-1])} at ε = 0, and margin "
-        f"{number(damped.margin[-1])} and blowup {number(damped.blowup[-1])} at "
-        f"{arms[config.eps[0]]}. Its breaking radius at {reach} bits is {parity.radius[-1]:.1e} "
-        f"and {damped.radius[-1]:.1e}: the last norm rescales the answer and "
-        "the damage alike. FIRST pays later with norms than without, because they multiply its "
-        "attention score by 5, so that the first bit outweighs about e⁵ ≈ 150 others. "
-        "These are two particular solutions at finite lengths. They illustrate "
-        "the theorems, and say nothing about other weights that compute the same functions.",
+        f"{number(parity.radius[-1], 2)} breaks it.",
+        showed="The choice of ε decides whether length is paid for in margin or in blowup. At "
+        f"{longest:,} bits and ε = 0, PARITY has margin {number(parity.margin[-1])} and blowup "
+        f"{number(parity.blowup[-1])}. At {arms[config.eps[0]]} it has margin "
+        f"{number(damped.margin[-1])} and blowup {number(damped.blowup[-1])}. Its breaking radius "
+        f"at {reach} bits is {number(parity.radius[-1], 2)} and {number(damped.radius[-1], 2)}: "
+        "the last norm rescales the answer and the damage alike.\n\nFIRST pays later with norms "
+        "than without, because they multiply its attention score by 5, so that the first bit "
+        "outweighs about e⁵ ≈ 150 others.\n\nThree theorems lie behind these curves: the models "
+        "are right at every length (Chiang and Cholak), no fixed margin survives at ε > 0 (Köver "
+        "et al.), and a sensitive function at a fixed margin needs growing blowup (Hahn and "
+        "Rofin). The tables illustrate them, and give them no verdict.",
         setting=f"Two layers and two heads in float64, of width 20 with post-norm and 10 without. "
         f"At each length, {config.strings} random strings whose share of ones runs from 0 to 1. "
         "Margin is the least over them, and blowup the largest, over the states that reach the "
@@ -90,14 +67,19 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         differences="The readout token comes last, where Chiang and Cholak put it first. Each "
         "layer has two norms, and both count towards the blowup. A sample of strings can only "
         "overestimate the margin and the radius, and underestimate the blowup. At two layers the "
-        "measure-zero theorem needs a width above 21, so it doesn't cover these models.",
-        findings=findings,
-        tables=[table("At the longest lengths", _rows(config, curves))],
-        panels=[each for name in CONSTRUCTIONS for each in _panels(config, curves, name)],
+        "measure-zero theorem needs a width above 21, so it doesn't cover these models. These are "
+        "two particular solutions at finite lengths, and say nothing about other weights that "
+        "compute the same functions.",
+        findings=[finding],
+        tables=[
+            table("At the longest lengths", _rows(config, curves)),
+            table("A theorem, checked", [checked]),
+        ],
+        panels=list(_panels(config, curves)),
         columns=3,
-        caption="Margin, blowup and breaking radius against length, for PARITY (top) and FIRST "
-        "(bottom). Bars are 95% intervals for the median over directions. Where a curve is "
-        "hidden, it lies under that of a larger ε.",
+        caption="Margin, blowup and breaking radius against length. The first two are extremes "
+        "over the sampled strings, and have no interval. The radius is a median over directions, "
+        "with its 95% interval. A dashed or dotted curve may lie under the solid one.",
         values={"wrong": wrong, "strings": total},
     )
 
@@ -112,17 +94,28 @@ def _rows(config: Config, curves: _ByModel) -> Iterator[dict[str, str]]:
             f"Radius at {config.radius_bits[-1]}": estimate(
                 c.radius[-1], c.radius_intervals[-1], 2
             ),
+            "Blowup exponent": f"{c.blowup_exponent:z.2f}",
             "Radius exponent": estimate(*c.radius_exponent),
         }
 
 
-def _panels(config: Config, curves: _ByModel, name: str) -> Iterator[Panel]:
-    own = {label: curves[name, eps] for eps, label in arms_of(config).items()}
-    for measure in ("margin", "blowup"):
-        lines = [series(label, config.bits, getattr(c, measure)) for label, c in own.items()]
-        yield panel(f"{name.upper()}: {measure}", "bits", measure, lines, log="xy")
-    lines = [
-        series(label, config.radius_bits, zip(c.radius, c.radius_intervals, strict=True))
-        for label, c in own.items()
-    ]
-    yield panel(f"{name.upper()}: radius", "bits", "breaking radius", lines, log="xy")
+def _panels(config: Config, curves: _ByModel) -> Iterator[Panel]:
+    styles = {0.0: "line", max(config.eps): "dotted", min(config.eps): "dashed"}
+
+    def lines(bits: Sequence[int], y: Callable[[Curves], Iterable[Any]]) -> list[Series]:
+        return [
+            series(
+                f"{name.upper()}, {arms_of(config)[eps]}",
+                bits,
+                y(curves[name, eps]),
+                styles[eps],
+                COLOUR[name],
+            )
+            for name in CONSTRUCTIONS
+            for eps in sorted(styles)
+        ]
+
+    yield panel("Margin", "bits", "least margin", lines(config.bits, lambda c: c.margin), "xy")
+    yield panel("Blowup", "bits", "largest blowup", lines(config.bits, lambda c: c.blowup), "xy")
+    radii = lines(config.radius_bits, lambda c: zip(c.radius, c.radius_intervals, strict=True))
+    yield panel("Breaking radius", "bits", "length of the weight change", radii, "xy")

@@ -42,7 +42,7 @@ def least_ratio(steps: Iterable[NDArray[np.float64]]) -> Estimate:
 
 
 def ordered_each(steps: Sequence[NDArray[np.float64]]) -> list[Verdict]:
-    """One exception is enough to contradict, so the intervals hold all together (Bonferroni)."""
+    """Whether each ratio exceeds 1, by intervals that hold all together (Bonferroni)."""
     return [above(mean_interval(step, tail=TAIL / len(steps))) for step in steps]
 
 
