@@ -43,10 +43,11 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         showed="\n\n".join(_showed(first, drawn)),
         setting=_setting(config),
         differences="The paper shows two tasks; the drawn ones, and the chance level of 50%, are "
-        "ours. The share depends on which tasks are drawn, and on how long training lasts. The "
-        "width, initial scale, optimiser, data size and the treatment of ties are our choices, "
-        "not checked against the paper's. The model is one attention layer on one-hot symbols, "
-        "so nothing here is about deep transformers.",
+        "ours. The share depends on which tasks are drawn, and on how long training lasts. Pilots "
+        "on other seeds had already shown exceptions at leads of 3 and 5. The width, initial "
+        "scale, optimiser, data size and the treatment of ties are our choices, not checked "
+        "against the paper's. The model is one attention layer on one-hot symbols, so nothing here "
+        "is about deep transformers.",
         findings=findings,
         tables=tables,
         panels=list(_panels(fixed, drawn)),
