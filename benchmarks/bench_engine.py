@@ -63,8 +63,8 @@ def images(title, name, count, size, sigmas, checked):
     loop(model, 2)
     cast = b.in_bfloat16(model, loop, b.IMAGE_BATCHES[-1])
     where = np.zeros((len(photos), patches), dtype=bool)
-    for example in range(min(4, len(photos))):
-        where[example, Random(example).sample(range(patches), checked // 4)] = True
+    for example in range(2):
+        where[example, Random(example).sample(range(patches), checked // 2)] = True
     for sigma in sigmas:
         measure = partial(fs.measure, model, photos, fs.Gaussian(sigma) if sigma else fs.Mask())
         slices = {n: partial(loop, model, n, sigma) for n in b.IMAGE_BATCHES}
@@ -100,9 +100,9 @@ def row(name, m, ours, rates, units, check):
 
 def run():
     rows = [
-        *images("ViT-B/16", b.VIT, 10, 16, (None, 3.87), 80),
+        *images("ViT-B/16", b.VIT, 10, 16, (None, 3.87), 98),
         text(),
-        *images("ResNet-50", b.RESNET, 12, 32, (None,), 120),
+        *images("ResNet-50", b.RESNET, 20, 32, (None,), 98),
     ]
     return [
         Table(

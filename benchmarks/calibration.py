@@ -172,6 +172,10 @@ def cases():
         "`Mask`, `error=0.2`": masked(error=0.2),
         "10,000 examples, `error=0.2`": linear(0.1, examples=10_000, error=0.2),
         "Drafts in bfloat16, `error=0.1`": rounded(linear(0.05, error=0.1)),
+        "Gradient products, `error=0.1`": linear(0.05, error=0.1, shortcuts=["gradient"]),
+        "Rough drafts, stopped by a budget of 1,500 passes": drafted(
+            linear(0.05, error=0.02, max_passes=1500), rough
+        ),
         "Rough drafts, `error=0.1`": drafted(linear(0.05, error=0.1), rough),
         "Rough drafts, `Mask`, `error=0.15`": drafted(masked(error=0.15), rough),
         "Drafts sure that a tenth of the flips are none, `error=0.1`": drafted(

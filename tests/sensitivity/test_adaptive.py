@@ -16,7 +16,7 @@ def test_intervals_cover_the_truth_at_the_precision_asked_for(name):
     found = calibration.simulate(CASES[name], runs)
     assert found.coverage >= stats.binom.ppf(0.001, runs, 0.95) / runs
     assert abs(found.bias) <= 4 * found.bias_error
-    assert found.precise == 1
+    assert found.precise == ("max_passes" not in CASES[name].options)
 
 
 def test_ranking_needs_far_fewer_passes_than_uniform_sampling():
