@@ -212,13 +212,13 @@ class Monitor:
         self._decision, self._checked = engine.clean.decision, True
 
     def _engine(self) -> BatchedEngine:
-        engine = BatchedEngine(self._experiment, self._decision, self._batch_size)
-        engine.checked_before = self._checked
-        return engine
+        return BatchedEngine(self._experiment, self._decision, self._batch_size)
 
     def _measure(self) -> Reading:
         engine, experiment = self._engine(), self._experiment
-        engines = PairedEngines([engine], [engine.begin(self._examples)])
+        engines = PairedEngines(
+            [engine], [engine.begin(self._examples, controls=not self._checked)]
+        )
         plan = Fixed(
             engines, self._examples, len(experiment.data), self._samples_each, experiment.seed
         )

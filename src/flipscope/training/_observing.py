@@ -11,7 +11,6 @@ from torch import Tensor
 from flipscope.core import Indices, whole_number
 from flipscope.runtime import guarded, left_as_found
 from flipscope.sensitivity import (
-    Block,
     Decision,
     Engine,
     Experiment,
@@ -41,30 +40,22 @@ def observing(model: Any) -> Iterator[None]:
 class BatchedEngine(Engine):
     """Batches filled across examples, without the shortcuts that copy the model or time it."""
 
-    checked_before = False
-    """Whether the model has passed the controls already, and the decision is stated."""
-
     def __init__(
         self, experiment: Experiment, decision: Decision | None, batch_size: int | None
     ) -> None:
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         super().__init__(experiment, decision, batch_size)
 
-    def _check_and_settle(self, block: Block, more: Indices, planned: float) -> None:
-        if self.checked_before:
-            self.clean.settle(in_order(self.scorer.clean(block, np.zeros(1, dtype=np.int64))))
-        else:
-            super()._check_and_settle(block, more, planned)
-
     def scores(self, window: Window) -> Iterator[tuple[Indices, Tensor]]:
         """Examples and their scores, a block at a time."""
         for block, _ in window.blocks:
             yield block.indices, in_order(self.scorer.clean(block, np.arange(len(block.indices))))
 
-    def begin(self, order: Indices) -> Window:
-        """Run the controls on the first examples in `order`, and give their window."""
+    def begin(self, order: Indices, *, controls: bool = True) -> Window:
+        """Start on the first examples in `order`, and give their window."""
         first = self.open(order[:8])
-        self.start(first, order, planned=0)  # With no work planned, those shortcuts can't pay.
+        # With no work planned, those shortcuts can't pay.
+        self.start(first, order, planned=0, controls=controls)
         return first
 
     def windows(self, order: Indices) -> Iterator[Window]:

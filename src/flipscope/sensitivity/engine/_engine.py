@@ -103,19 +103,30 @@ class Engine:
             )
         )
 
-    def start(self, window: Window, order: Indices, planned: float, *, screen: bool = True) -> None:
+    def start(
+        self,
+        window: Window,
+        order: Indices,
+        planned: float,
+        *,
+        screen: bool = True,
+        controls: bool = True,
+    ) -> None:
         """Run the controls on `window`, the start of `order`, and prepare for `planned` passes.
 
         With `screen`, `run` settles what it can by drafts. Without, the plan asks for them itself.
+        `controls` may be left out if the model has passed them before, and the decision is stated.
         """
         block = max((block for block, _ in window.blocks), key=lambda block: len(block.indices))
         self.batcher = Batcher(self.experiment, block, self._batch_size)
         self.scorer = Scorer(
             self.experiment, self.batcher, self.spend, self.experiment.model.function
         )
-        self._check_and_settle(
-            block, order[: min(_EXAMPLES_TO_SETTLE, self.window_size(block))], planned
-        )
+        if controls:
+            more = order[: min(_EXAMPLES_TO_SETTLE, self.window_size(block))]
+            self._check_and_settle(block, more, planned)
+        else:
+            self.clean.settle(in_order(self.scorer.clean(block, np.zeros(1, dtype=np.int64))))
         if self.stochastic:  # No two passes need agree, so no shortcut can be checked.
             if not self._plain:
                 batching = frozenset(["batching"])

@@ -44,7 +44,8 @@ SUPERSEDED = {
     "which only the ViT normalises each patch, so the ranking confuses attention with that norm.",
     "plateau": "Run `progress` instead. Sensitivity sits at its ceiling in these runs, so they "
     "can't show whether it warns of a jump.",
-    "progress": "Does early sensitivity predict when a model will leave its plateau?",
+    "pretrained": "Run `photographs` instead. Here one σ on 200 photographs can't tell the models "
+    "apart, or show that the ViT's sensitivity stops growing with σ.",
     "regularisation": "Run `interventions` and `robustness` instead. Here the models are too "
     "little trained, and the seeds too few, to show what the penalty buys or costs.",
 }
