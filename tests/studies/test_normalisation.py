@@ -1,10 +1,189 @@
+import gzip
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytest
+import torch
+from scipy import stats
+from torch import nn
 
-from flipscope.studies.builtin.normalisation.claims import CLAIMS
-from flipscope.studies.builtin.normalisation.config import PRESETS
+import flipscope as fs
+from flipscope.studies.builtin.normalisation import claims
+from flipscope.studies.builtin.normalisation.analysis import share, weakest
+from flipscope.studies.builtin.normalisation.changes import Clipped, Normed, changes_of
+from flipscope.studies.builtin.normalisation.config import PRESETS, Config, Network
+from flipscope.studies.builtin.normalisation.networks import PatchNorm, image_network, text_network
+from flipscope.studies.builtin.normalisation.trials import ByLength, read, some_of
+from flipscope.studies.builtin.normalisation.wording import summarise
+from flipscope.studies.builtin.shared.estimates import UNKNOWN, Estimate
+from flipscope.studies.spec import Outcome, Outcomes
+
+SCRIPT = Path(__file__).parents[2] / "examples" / "confirm_normalisation.py"
+SMALL = Network(width=8, depth=1)
 
 
-@pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.key)
+@pytest.mark.parametrize("claim", claims.CLAIMS, ids=lambda claim: claim.key)
 def test_the_full_preset_has_the_planned_seeds(claim):
     full = PRESETS["full"]
     assert min(full.fashion_mnist.seeds, full.sst2.seeds) >= claim.needed()
+
+
+def test_the_patch_norm_standardises_each_token_and_touches_no_other():
+    images = torch.randn(3, 2, 8, 12, generator=torch.Generator().manual_seed(0))
+    normed, patches = PatchNorm(4)(images), fs.Patches(4, layout="chw")
+    for position in range(6):
+        at = torch.full((3,), position)
+        token = patches.get(images, at).flatten(1)
+        expected = stats.zscore(token.numpy(), axis=1)
+        np.testing.assert_allclose(patches.get(normed, at).flatten(1), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("arm", PRESETS["full"].fashion_mnist.arms)
+def test_arms_differ_from_the_bare_architecture_in_their_norms_alone(arm):
+    model, bare = (
+        image_network(name, SMALL, patch=4, shape=(8, 8, 1), classes=3, seed=1).eval()
+        for name in (arm, arm.partition("+")[0])
+    )
+    inner = [module for module in model.modules() if isinstance(module, nn.LayerNorm)]
+    assert bool(inner) == (arm == "vit+norms")
+    images = torch.randn(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    if arm.endswith("+norm"):
+        torch.testing.assert_close(model(images), bare(PatchNorm(4)(images)))
+    assert torch.allclose(model(images), model(9 * images), atol=1e-4) == ("+" in arm)
+
+
+@pytest.mark.parametrize("arm", PRESETS["full"].sst2.arms)
+def test_a_second_norm_changes_no_clean_token_and_bounds_a_noisy_one(arm):
+    model = text_network(arm, SMALL, vocabulary=20, max_length=8, classes=2, seed=0)
+    ids = torch.arange(8)[None]
+    tokens = model.embeddings(ids, ids >= 0)[0].detach()
+    given = {"keys": torch.arange(8), "context": type("Units", (), {"scale": 1.0})}
+    torch.testing.assert_close(Normed(0.0)(tokens, **given), tokens)
+    torch.testing.assert_close(Normed(50.0)(tokens, **given).square().mean(1), torch.ones(8))
+    assert Clipped(50.0)(tokens, **given).abs().max() == 1
+    frozen = {name.split(".")[0] for name, p in model.named_parameters() if not p.requires_grad}
+    assert frozen == ({"embeddings", "head"} if arm == "frozen-lstm" else set())
+
+
+def test_an_epoch_holds_each_text_once_and_whole():
+    lengths = torch.arange(50) % 7 + 1
+    batches = ByLength(torch.ones(50, 9), lengths, torch.arange(50), size=8, seed=0)
+    epoch = [batches(None, step) for step in range(7, 14)]
+    rows = torch.cat([labels for _, labels in epoch])
+    assert sorted(rows.tolist()) == list(range(50))
+    assert torch.cat([x["attention_mask"].sum(1) for x, _ in epoch]).equal(lengths[rows])
+
+
+def test_positions_are_drawn_uniformly_from_those_allowed():
+    allowed = torch.tensor([False, True, True, True, True, True]).expand(4000, -1)
+    rates = some_of(allowed, 2, seed=0).double().mean(dim=0)
+    assert rates.tolist() == pytest.approx([0] + [0.4] * 5, abs=0.031)  # Four standard errors.
+
+
+def test_a_shares_interval_ends_where_students_test_starts_to_reject():
+    random = np.random.default_rng(0)
+    whole = random.normal(2, 0.5, 6)
+    part = 0.6 * whole + random.normal(0, 0.2, 6)
+    for end in share(part, whole).interval:
+        assert stats.ttest_1samp(part - end * whole, 0).pvalue == pytest.approx(0.05)
+    assert share(part, whole - 2) is UNKNOWN
+    assert share(-part, -whole) is UNKNOWN
+
+
+def test_a_claim_about_all_rivals_takes_the_worst_verdict_and_not_the_lowest_ratio():
+    ratios = {"low": Estimate(1.6, (1.5, 1.7)), "vague": Estimate(3, (0.9, 10))}
+    assert weakest(claims.IMAGES, ratios) == "vague"
+    assert weakest(claims.IMAGES, ratios | {"small": Estimate(1.1, (1.05, 1.2))}) == "small"
+
+
+def invented(sensitivity, accuracy=lambda arm: 0.9):
+    """The summary of models whose readings are `sensitivity(arm, kind)`, give or take 2%."""
+    config, random, outcomes = (
+        Config(data_sets=("fashion_mnist", "sst2")),
+        np.random.default_rng(0),
+        [],
+    )
+    sizes = {"parameters": 1, "train_examples": 9, "test_examples": 1000, "commonest_label": 0.68}
+    for name, task in config.tasks().items():
+        changes = changes_of(task)
+        for seed in range(task.seeds):
+            for arm in task.arms:
+                values = sizes | {"train_accuracy": 0.9, "test_accuracy": accuracy(arm)}
+                run = Outcome("train", {"arm": arm, "seed": seed}, values, 0, 0, {"task": name})
+                # The seed's own factor is large, and cancels only if seeds are paired.
+                scales = (1 + seed) / 6 * random.lognormal(0, 0.02, len(changes))
+                found = [
+                    {"sensitivity": sensitivity(arm, change.kind) * scale, "draws": 1000}
+                    for change, scale in zip(changes, scales, strict=True)
+                ]
+                settings, values = {"changes": changes}, {"readings": found}
+                outcomes.append(Outcome(read.stored_as, settings, values, 0, 0, needs={"run": run}))
+    return summarise(config, Outcomes(outcomes))
+
+
+def norm_alone(arm, kind):
+    return 0.4 if kind == "noise" and "+" not in arm else 0.1
+
+
+def attention_alone(arm, kind):
+    return 0.1 if arm.startswith(("vit", "encoder")) else 0.4
+
+
+@pytest.mark.parametrize(
+    ("world", "values", "holding"),
+    [
+        (norm_alone, [4, 4, 1, 1, 1], {"images", "text", "norm"}),
+        (attention_alone, [4, 4, 0, 4, 4], {"images", "text", "attention", "other-perturbations"}),
+    ],
+)
+def test_the_findings_tell_the_norm_from_attention(world, values, holding):
+    findings = invented(world).findings
+    assert [f.value for f in findings] == pytest.approx(values, rel=0.04, abs=0.02)
+    expected = {c.key: "holds" if c.key in holding else "doesn't hold" for c in claims.CLAIMS}
+    assert {f.key: f.answer for f in findings} == expected
+
+
+def test_a_model_that_barely_beats_the_commonest_answer_is_not_ranked():
+    summary = invented(norm_alone, lambda arm: 0.7 if arm in ("frozen-lstm", "mlp+norm") else 0.9)
+    findings = {finding.key: finding for finding in summary.findings}
+    assert (findings["text"].answer, findings["text"].value) == ("unresolved", None)
+    assert findings["norm"].value is None
+    assert "On SST-2, 1 of 4 models aren't ranked" in summary.showed
+    assert not any("frozen" in line.label for panel in summary.panels for line in panel.series)
+
+
+def test_a_tiny_run_finds_that_the_norm_bounds_the_noise(run_study):
+    small = {"train": 320, "test": 100, "seeds": 1, "examples": 40, "multiples": [8.0]}
+    summary = run_study(
+        "normalisation",
+        stripes=small | {"arms": ["vit+norms", "cnn+norm", "cnn"]},
+        votes=small | {"arms": ["encoder", "frozen-lstm"], "edited": 8},
+    ).summary
+    assert [f.key for f in summary.findings] == [claim.key for claim in claims.CLAIMS]
+    loudest = {line.label: line.y[-1] for panel in summary.panels[:2] for line in panel.series}
+    assert loudest["CNN, no norm"] > 3 * loudest["CNN, normed"]
+    assert loudest["encoder, no norm"] > loudest["encoder, normed"]
+
+
+def test_the_confirming_script_runs_without_flipscope(tmp_path, monkeypatch, capsys):
+    random = np.random.default_rng(0)
+    for split in ("train", "t10k"):
+        for name, header, size, top in (("images-idx3", 16, 784, 256), ("labels-idx1", 8, 1, 10)):
+            content = bytes(header) + random.integers(top, size=size * 140, dtype="u1").tobytes()
+            (tmp_path / f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(content))
+    monkeypatch.setattr(sys, "argv", ["confirm", str(tmp_path), "--seeds", "1", "2"])
+    monkeypatch.setitem(sys.modules, "flipscope", None)
+    with torch.random.fork_rng():
+        script = runpy.run_path(str(SCRIPT), run_name="__main__")
+    assert capsys.readouterr().out.count("share of the log gap closed") == 2
+
+    # A model that reads one pixel's sign flips if its patch is drawn and the noise crosses zero.
+    def one_pixel(images):
+        return torch.stack([images[:, 0, 0, 0], -images[:, 0, 0, 0]], dim=1)
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        found = script["sensitivity"](one_pixel, torch.ones(5000, 1, 28, 28), 14)
+    assert found == pytest.approx(stats.norm.sf(5**-0.5) / 4, abs=0.016)  # Four standard errors.

@@ -74,6 +74,12 @@ class Readings:
         name, normed = condition
         return f"{name}+norm" if normed and not self.is_text and "+" not in name else name
 
+    def conditions(self) -> list[Condition]:
+        """All that were read, each architecture's normed one first."""
+        if self.is_text:
+            return [Condition(arm, normed) for arm in self.arms for normed in (True, False)]
+        return [Condition(arm.removesuffix("+norm"), "+" in arm) for arm in self.arms]
+
     def logs(self, condition: Condition, change: Change = NOISE) -> Floats | None:
         """Each seed's log sensitivity, if it was read. No flip at all counts as half of one."""
         if self.is_text and condition.normed and change.kind == "noise":

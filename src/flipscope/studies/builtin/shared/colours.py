@@ -9,6 +9,7 @@ COLOUR = {
     "lstm": 4,
     "bag of words": 5,
     "random": 6,
+    "frozen lstm": 7,
     "parity": 8,
     "first": 9,
     "majority": 10,
