@@ -98,6 +98,11 @@ class MeasureOptions:
                 raise unknown("shortcut", name, SHORTCUTS)
         if self.shortcuts and self.engine == "plain":
             raise InputError("The plain engine takes no shortcuts. Use engine='auto' to pin them.")
+        if "gradient" in (self.shortcuts or ()) and self.error is None:
+            raise InputError(
+                "The shortcut 'gradient' only steers sampling. Pass error= (--error), or leave "
+                "it out of `shortcuts`."
+            )
         if {"bfloat16", "float16"} <= set(self.shortcuts or ()):
             raise InputError("Screening uses one precision. Pin bfloat16 or float16, not both.")
 

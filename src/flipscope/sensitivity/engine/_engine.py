@@ -245,7 +245,8 @@ class Engine:
             screen.check(disagreed)
 
     def used(self) -> EngineUsed:
-        drafters = [drafter for drafter in self.drafters if drafter.made or drafter.pinned]
+        ranking = None if self._screens else self.rounded
+        drafters = [d for d in self.drafters if d.made or d.pinned or d is ranking]
         taken = self.scorer.shortcuts.union(*(drafter.shortcuts for drafter in drafters))
         audits = {s.drafter.rounds_only: s.audit() for s in self._screens if s.drafter in drafters}
         return EngineUsed(

@@ -143,7 +143,7 @@ def merged(scored: Scored) -> Scored:
             yield np.concatenate(places), torch.cat(scores)
 
     for part, outputs in scored:
-        if not isinstance(outputs, Tensor):
+        if not isinstance(outputs, Tensor) or outputs.numel() > _MOST_SCORES_HELD:
             yield from together()
             yield part, outputs
             continue

@@ -1,6 +1,7 @@
 """The cheapest draft: the clean margin, plus the gradient's product with the draw's own change."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from flipscope.sensitivity.engine._answers import CleanAnswers
 from flipscope.sensitivity.engine._drafts import Drafter
 from flipscope.sensitivity.engine._gradients import (
     PASSES_FOR_A_GRADIENT,
+    BackwardFailed,
     Gradients,
     margin_gradients,
 )
@@ -25,6 +27,8 @@ from flipscope.sensitivity.experiment import Block, Draws
 
 MOST_BYTES = 512 << 20
 """Of the gradients and tokens that are kept."""
+_SHARE_IN_USE = 0.25
+"""Of that: what one group of batches may need besides."""
 _FEWEST_PASSES = 1000
 _MOST_COST = 0.1
 _OPERATIONS_A_NUMBER = 800
@@ -96,16 +100,28 @@ class _Products(Drafter):
         examples, batcher = block.indices[rows].tolist(), self.scorer.batcher
         found = {example: self._kept[example] for example in examples if example in self._kept}
         missing = rows[[example not in found for example in examples]]
-        for part, gradients in batcher.map(
-            lambda part: margin_gradients(self.scorer, self.clean, block, part),
+        for _, new in batcher.map(
+            lambda part: self._keep(
+                block, part, margin_gradients(self.scorer, self.clean, block, part)
+            ),
             missing,
             batcher.sizes(block, missing),
             across_lengths=self.scorer.across_lengths,
         ):
-            found |= self._keep(block, part, gradients)
+            found |= new
         return found
 
     def _draft(self, block: Block, draws: Draws, keep: bool) -> Floats:
+        found = np.full((2, len(draws)), np.nan)
+        in_use = max(self.capacity * _SHARE_IN_USE, 1)
+        groups = np.unique(draws.rows, return_inverse=True)[1] // in_use
+        for group in np.unique(groups):
+            mine = np.flatnonzero(groups == group)
+            with suppress(BackwardFailed):  # Real passes will make these draws.
+                found[:, mine] = self._products(block, draws[mine])
+        return found
+
+    def _products(self, block: Block, draws: Draws) -> Floats:
         site: Any = self.scorer.experiment.site
         prepared, batcher = self.prepare(block, np.unique(draws.rows)), self.scorer.batcher
 
