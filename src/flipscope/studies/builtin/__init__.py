@@ -19,7 +19,7 @@ QUESTIONS = {
     "grokking": "Does sensitivity show progress while test accuracy is still flat?",
     "init-profiles": "Do randomly initialised transformers compute functions of low sensitivity?",
     "interventions": "Does training for low sensitivity buy robustness, and at what cost?",
-    "learnability": "Which Boolean functions does training find, and does their volume predict it?",
+    "learnability": "Which Boolean functions does training find, and how soon?",
     "normalisation": "Is it attention that makes transformers less sensitive, or a layer norm?",
     "perturbations": "Is the ranking of architectures a fact about the models, or about the noise?",
     "photographs": "Is a pretrained ViT less sensitive than ResNets, whatever changes the patch?",
@@ -27,7 +27,7 @@ QUESTIONS = {
     "pretrained": "How much of the gap between a pretrained ViT and a CNN is a matter of units?",
     "progress": "Does early sensitivity predict when a model will leave its plateau?",
     "regularisation": "What does lowering sensitivity buy, and what does it cost?",
-    "remedies": "At equal budgets, what lets a transformer learn a longer PARITY or FIRST?",
+    "remedies": "At equal budgets, what helps a transformer to learn a parity or FIRST?",
     "robustness": "Across many models, does low sensitivity go with robustness and flatness?",
     "sparse-vs-frequent": "Given two rules that both fit, does attention learn the less sensitive?",
     "spectral-bias": "Do attention kernels favour low degrees, and how tight are the robustness "

@@ -26,7 +26,8 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         headline=f"With every model cut at its median logit, {shares['transformer']} of a random "
         f"transformer's {config.bits}-bit strings have zero sensitivity. For LSTMs the share is "
         f"{shares['lstm']}, for MLPs {shares['mlp']}, and for random functions "
-        f"{100 / 2**config.bits:.2g}%.",
+        f"{100 / 2**config.bits:.2g}%. These are means over {len(config.schemes)} schemes of "
+        "initialisation.",
         showed="\n\n".join(_showed(found)),
         setting=_setting(config),
         differences="The experimental settings of Köver et al. weren't available, so the sizes are "
@@ -83,6 +84,8 @@ def _findings(found: Ensembles) -> Iterator[Finding]:
             f"At {bits} bits, the transformers' share minus the {_NAMES[rival]}s' is "
             f"{_percent(gap, ' points')}."
         )
+        if gap.side(0) > 0 > gap.side(claim.smallest):
+            measured = f"{measured[:-1]}: a lead, but too small to matter."
         yield claim.finding(gap, models, measured)
     if curve := found.xavier(found.config.layers):
         slope, lengths = slope_of(curve), list(curve)[-3:]
@@ -135,7 +138,7 @@ def _showed(found: Ensembles) -> Iterator[str]:
     yield (
         "Lopsided functions have such strings trivially: cut at zero, "
         f"{np.mean(uncut):.0%} of the transformers are constant. After the median cut, "
-        f"{np.isnan(cut).sum()} of {len(cut)} models were still left out."
+        f"{np.isfinite(cut).sum()} of {len(cut)} models are kept."
     )
     changes = found.curves()
     checks = [
@@ -150,9 +153,10 @@ def _showed(found: Ensembles) -> Iterator[str]:
             for (layers, bits), own in grouped(checks, lambda check: check[:2]).items()
         )
         yield (
-            f"Under either Xavier scheme, the gradient's candidates find at least {recall} of the "
-            "largest change. With one layer, where every flip is tried, the slope is "
-            f"{slope_of(found.xavier(1))}."
+            "With Xavier weights and one layer, where every flip is tried, the most influential "
+            f"bit's effect has slope {slope_of(found.xavier(1))}. The gradient's candidates reach "
+            f"at least this share of the exact effect: {recall}. A slope above −1 means that the "
+            "bound of order 1/N hasn't set in at these lengths, not that it is false."
         )
 
 

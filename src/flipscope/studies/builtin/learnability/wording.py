@@ -64,8 +64,9 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         tables=[*_tables(tried), *([_volume_table(cases)] if cases else [])],
         panels=list(_panels(config, tried)),
         caption="Steps are geometric means, in which a run that doesn't learn counts at its "
-        "budget. Dashed lines are the sparse functions. Profiles are means over all seeds after "
-        "training, beside the target's. Intervals are 95%, over seeds.",
+        "budget. Dashed lines are the sparse functions, and lines that coincide hide each other. "
+        "Profiles are means over all seeds after training, beside the target's. Intervals are 95%, "
+        "over seeds.",
         values={
             "volumes": cases,
             "outcomes": {

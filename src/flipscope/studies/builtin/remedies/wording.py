@@ -29,12 +29,18 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         for key, claim in tests.items()
     ]
     answers = grouped(zip(tests, findings, strict=True), lambda pair: pair[1].answer)
+    leads = {
+        "holds": "These remedies speed learning",
+        "doesn't hold": f"These fall short of a {LOG_LENGTH.smallest:g}-fold speed-up",
+        "unresolved": "These are unresolved",
+    }
     budgets = ", ".join(f"{t.steps:,} steps for {named(f)}" for f, t in targets(config).items())
     return Summary(
         headline=" ".join(
-            f"That a remedy speeds learning {answer.replace('unresolved', 'is unresolved')} "
-            "for " + ", ".join(f"“{arm}”" for (_, arm), _ in answers[answer]) + "."
-            for answer in ("holds", "doesn't hold", "unresolved")
+            f"{lead}: "
+            + ", ".join(f"“{arm}” on {named(f)}" for (f, arm), _ in answers[answer])
+            + "."
+            for answer, lead in leads.items()
             if answer in answers
         ),
         showed="\n\n".join(_showed(compared, set(tests))),
@@ -50,7 +56,10 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         "that doesn't learn counts at its budget, which draws every ratio towards 1. The strings "
         "are short, so a remedy that matters only on long ones, as ε = 0 may, can't show it here. "
         "A scratchpad gets N labels a string where the others get one, which no budget makes "
-        "equal. Models stop as soon as they learn, and longer training may carry FIRST further.",
+        "equal. Models stop as soon as they learn, and longer training may carry FIRST "
+        "further.\n\nIn the `full` preset, the budgets for sparse parity and FIRST are the least "
+        "round numbers at which two thirds of the baseline's pilot seeds learnt. No pilot seed "
+        "learnt PARITY itself, so only the scratchpad is tried on it.",
         findings=[*findings, *_longer_finding(config, accuracies)],
         tables=[
             table("Each remedy against its control", map(_ratio_row, compared.values())),
@@ -59,7 +68,8 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         panels=list(_panels(config, compared, accuracies)),
         caption="A speed-up is the geometric mean, over seeds, of the control's training cost ÷ "
         "the remedy's. Accuracy on longer strings is over the seeds that learnt FIRST in both "
-        "arms. Intervals are 95%.",
+        "arms. The grey lines mark no effect, the smallest effect that matters, and chance. "
+        "Intervals are 95%.",
         values={
             "runs": [
                 {name: o[name] for name in ("family", "arm", "bits")}
@@ -89,7 +99,7 @@ def _longer_finding(config: Config, accuracies: _Accuracies) -> Iterator[Finding
             gain = across(gains).cut(-1, 1)
             measured = (
                 f"Trained on FIRST at {trained} bits, log-length attention changes the accuracy at "
-                f"{bits} bits by {gain}."
+                f"{bits} bits by {gain}, over the {len(gains)} seeds that learnt it in both arms."
             )
             yield LONGER.finding(gain, len(gains), measured)
 
@@ -141,10 +151,7 @@ def _panels(config: Config, compared: _Compared, accuracies: _Accuracies) -> Ite
     for family, pairs in grouped(compared.values(), lambda pair: pair.remedy["family"]).items():
         x, y = [pair.remedy["arm"] for pair in pairs], [pair.speed_up for pair in pairs]
         points = series("", x, y, "points", COLOUR[family.removeprefix("sparse-")])
-        guides = [
-            Guide(y=1, label="no effect"),
-            Guide(y=LOG_LENGTH.smallest, label="smallest that matters"),
-        ]
+        guides = [Guide(y=1), Guide(y=LOG_LENGTH.smallest)]
         yield panel(f"Learning {named(family)}", "", "speed-up", [points], guides=guides)
     lines = [
         series(
@@ -158,5 +165,5 @@ def _panels(config: Config, compared: _Compared, accuracies: _Accuracies) -> Ite
     ]
     if lines:
         title = f"FIRST, trained at {config.first.lengths[0]} bits"
-        guides = [Guide(y=0.5, label="chance")]
+        guides = [Guide(y=0.5)]
         yield panel(title, "bits tested", "accuracy", lines, "x", y_limits=(0, 1.04), guides=guides)
