@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import flipscope as fs
 from flipscope.core import InputError, derive_seed
-from flipscope.data import SEVERITIES, Cifar10C, CorruptedSet, GeneratedCorruptions, Pixels
+from flipscope.data import SEVERITIES, Cifar10C, GeneratedCorruptions, Pixels
 from flipscope.models import scale_pixels
 from flipscope.sensitivity import random_order
 from flipscope.studies.spec import Context, Outcome, Settings, Source, Trial, stored_as
@@ -60,7 +60,12 @@ def corrupted(
     Each corruption and severity takes the next images in turn. For the same number of passes, that
     estimates the mean accuracy more precisely than a few images under all of them would.
     """
-    files: CorruptedSet | None = None
+    parts: dict[str, list[tuple[Any, ...]]] = {}
+
+    def in_turn(cell: int, pixels: Pixels, labels: Any) -> tuple[Pixels, Any]:
+        rows = np.roll(random_order(len(labels), None, seed=0), -cell * count)[:count]
+        return pixels[rows], labels[rows]
+
     if kind == "cifar10c":
         if name != "cifar10" or folder is None:
             raise InputError(
@@ -68,16 +73,17 @@ def corrupted(
                 'holds CIFAR-10-C. Otherwise set corruptions = "generated".'
             )
         files = Cifar10C(folder)
-    clean = images(folder, name=name, train=1, test=test).test
-    families = (files or GeneratedCorruptions).families
-    parts: dict[str, list[tuple[Any, ...]]] = {}
-    for cell, (corruption, severity) in enumerate(itertools.product(families, SEVERITIES)):
-        pixels, labels = files.load(corruption, severity) if files else (clean.inputs, clean.labels)
-        rows = np.roll(random_order(len(labels), None, seed=0), -cell * count)[:count]
-        part = pixels[rows], labels[rows]
-        if files is None:
-            part = GeneratedCorruptions(*part).load(corruption, severity)
-        parts.setdefault(families[corruption], []).append(part)
+        for cell, which in enumerate(itertools.product(files.families, SEVERITIES)):
+            part = in_turn(cell, *files.load(*which))
+            parts.setdefault(files.families[which[0]], []).append(part)
+    else:
+        clean, families = (
+            images(folder, name=name, train=1, test=test).test,
+            GeneratedCorruptions.families,
+        )
+        for cell, which in enumerate(itertools.product(families, SEVERITIES)):
+            part = GeneratedCorruptions(*in_turn(cell, clean.inputs, clean.labels)).load(*which)
+            parts.setdefault(families[which[0]], []).append(part)
     return {
         family: Split(*map(np.concatenate, zip(*own, strict=True))) for family, own in parts.items()
     }

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flipscope.core import InputError, derive_seed
+from flipscope.core import derive_seed
 from flipscope.models import reference_model
 from flipscope.runtime import seeded
 from flipscope.studies.spec import Settings
@@ -45,8 +45,6 @@ class Network(Settings):
         self, size: int, channels: int, classes: int, *, patch: int, dropout: float, seed: int
     ) -> nn.Module:
         """A new model, with dropout on the features that its last layer reads."""
-        if size % patch:
-            raise InputError(f"The images are {size} pixels wide, so patch can't be {patch}.")
         with seeded(derive_seed(seed, "initialisation")):
             if self.architecture == "vit":
                 layers = _vit(self, size, channels, classes, patch)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 import flipscope as fs
@@ -18,6 +18,7 @@ from .real_models import STEPS_BETWEEN_CHECKPOINTS, tensors
 from .running import pack
 
 _WARM_UP = 0.15
+_SIDES = {"fashion-mnist": 28, "cifar10": 32, "svhn": 32, SYNTHETIC: 16}
 
 
 class Images(Settings):
@@ -27,6 +28,14 @@ class Images(Settings):
     train: PositiveInt | None = Field(None, description="A fixed sample, in place of all.")
     test: PositiveInt | None = Field(None, description="A fixed sample, in place of all.")
     patch: PositiveInt = Field(7, description="A token's side. It must divide the image's.")
+
+    @model_validator(mode="after")
+    def _patches_fit(self) -> Self:
+        if (side := _SIDES[self.name]) % self.patch:
+            raise ValueError(
+                f"patch ({self.patch}) must divide the images' side ({side}), as 4 does"
+            )
+        return self
 
     @property
     def title(self) -> str:

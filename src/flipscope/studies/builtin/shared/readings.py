@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from flipscope.studies.spec import Outcome
+from flipscope.studies.spec import Outcome, Outcomes
 
-from .assessing import FAMILIES, Assessment
-from .estimates import rounded
+from .assessing import FAMILIES, Assessment, assess
+from .estimates import across, proportion, rounded
 from .ratios import log_sensitivity
 
 Row = dict[str, Any]
@@ -16,7 +16,11 @@ Row = dict[str, Any]
 ACCURACIES = ("clean", "corrupted", "other", *FAMILIES)
 
 
-def row_of(assessed: Outcome) -> Row:
+def assessed_rows(outcomes: Outcomes) -> list[Row]:
+    return [_row(assessed) for assessed in outcomes.of(assess)]
+
+
+def _row(assessed: Outcome) -> Row:
     found, run = assessed.values, assessed.needs["run"]
     how = run["how"]
 
@@ -24,6 +28,7 @@ def row_of(assessed: Outcome) -> Row:
         counts = [found["corrupted"][name] for name in families if name in found["corrupted"]]
         return 100 * sum(c[0] for c in counts) / sum(c[1] for c in counts) if counts else np.nan
 
+    overall = proportion(*map(sum, zip(*found["corrupted"].values(), strict=True)))
     plain = ("margin", "low_margin", "logit_size", "shop", "weight_norm")
     return {
         "model": how.network.name,
@@ -34,16 +39,30 @@ def row_of(assessed: Outcome) -> Row:
         "learnt": found["clean"] > found["commonest_label"],
         "clean": 100 * found["clean"],
         "corrupted": accuracy([*FAMILIES]),
+        "corrupted_interval": overall.map(lambda share: 100 * share).interval,
         "other": accuracy([name for name in FAMILIES if name != "noise"]),
         **{name: accuracy([name]) for name in FAMILIES},
         **{name: float(np.exp(log_sensitivity(found[name]))) for name in ("sensitivity", "swap")},
         "shpred": float(np.mean(found["shpred"])),
+        "shpred_interval": across(found["shpred"]).cut(0).interval,
         **{name: found[name] for name in plain},
     }
 
 
 def stored(rows: list[Row]) -> list[Row]:
-    return [{k: rounded(v) if isinstance(v, float) else v for k, v in r.items()} for r in rows]
+    return [
+        {
+            k: rounded(v) if isinstance(v, float) else v
+            for k, v in row.items()
+            if "interval" not in k
+        }
+        for row in rows
+    ]
+
+
+def left_out(count: int, units: str) -> str:
+    cause = "a model failed, or didn't beat the commonest answer"
+    return f"\n\nOf the {units}, we left out {count}, where {cause}." if count else ""
 
 
 def how_assessed(assessment: Assessment, patch: int) -> str:
