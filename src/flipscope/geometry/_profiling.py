@@ -82,7 +82,7 @@ def read_sampled(
     return Reading(
         np.bincount(sensitivities, minlength=bits + 1) / strings,
         len(np.unique(seen > level)) == 1,
-        np.mean(others > level),
+        float(np.mean(others > level)),
         changes.mean(),
         changes.max(axis=1).mean(),
         _chances(seen),

@@ -240,13 +240,13 @@ def _panels(found: Ensembles) -> Iterator[Panel]:
         lines = [
             series(
                 f"depth {layers}",
-                own,
-                [across(each).cut(0) for each in own.values()],
+                changes,
+                [across(each).cut(0) for each in changes.values()],
                 style,
                 COLOUR["transformer"],
             )
             for layers, style in {1: "dashed", config.layers: "line"}.items()
-            if (own := found.xavier(layers))
+            if (changes := found.xavier(layers))
         ]
         start = min(curve)
         guide = [curve[start].mean() * start / bits for bits in curve]

@@ -59,7 +59,8 @@ PRESETS = {
         steps=100,
         lockstep=Lockstep(),
         passes=256,
-        volumes=None,
+        volumes=volume.Config(lengths={"first": (1, 2)}, checks={}, effort=0.1, repeats=3),
+        matched=Matched(seeds=3, steps=100),
     ),
     "full": Config(
         seeds=10,
