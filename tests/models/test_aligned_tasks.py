@@ -136,6 +136,21 @@ def word_tokenizer(words):
     return tf.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)})
 
 
+@pytest.mark.parametrize(
+    ("texts", "change"),
+    [(TEXTS, fs.Gaussian(1.0)), (TEXTS[:1], fs.Delete())],
+    ids=["texts", "edits"],
+)
+def test_a_decision_on_a_taggers_scores_is_refused_where_lengths_differ(
+    make_tokenizer, texts, change
+):
+    tokenizer = make_tokenizer("wordpiece")
+    model = fs.load_model(tagger(tokenizer), processor=tokenizer)
+    with pytest.raises(fs.InputError, match=r"token classifier, so Tolerance .* differ in length"):
+        fs.measure(model, texts, change, decision=fs.Tolerance(1))
+    assert fs.measure(model, TEXTS[:1], fs.Mask(), decision=fs.Tolerance(1e-3)).sensitivity == 1
+
+
 def test_entities_are_shown_and_a_template_is_not_tagged():
     model = type("NamesForTokenClassification", (Names,), {})()
     loaded = fs.load_model(model, processor=word_tokenizer("ann lee met we"), template="Lee: {}")

@@ -1,5 +1,6 @@
 """Carrying out a measurement: start the engines, run a plan, and summarise what it found."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,7 +10,14 @@ from typing import Any, TypeVar
 from flipscope.core import Indices, InputError, ModelUnavailable, Record
 from flipscope.runtime import guarded
 from flipscope.sensitivity._options import MeasureOptions
-from flipscope.sensitivity.engine import AuditFailed, Engine, FlipLog, Window
+from flipscope.sensitivity.engine import (
+    SATURATED,
+    AuditFailed,
+    Engine,
+    FlipLog,
+    Window,
+    is_saturated,
+)
 from flipscope.sensitivity.experiment import Experiment, IndexedData, Model
 from flipscope.sensitivity.plans import (
     Adaptive,
@@ -23,6 +31,7 @@ from flipscope.sensitivity.results import Measured, contrasts, summarise, with_f
 from flipscope.sensitivity.running import DryRun, Job, Run, Task, dry_run
 from flipscope.sensitivity.spec import Edit, Perturbation
 
+_FEWEST_DRAWS_TO_CHECK_NOISE = 100
 _Result = TypeVar("_Result", bound=Record)
 
 
@@ -90,7 +99,7 @@ def _under(job: Job, perturbation: int, fingerprint: str) -> list[Measured]:
     outcomes: dict[int, Measured] = {}
     engines: dict[int, Engine] = {}
     for team, run in job.teams(perturbation):
-        evidence = _gather(run, job.task.order, options)
+        evidence = _check_noise(run, _gather(run, job.task.order, options), options)
         seconds, began = time.perf_counter() - began + run.earlier_seconds, time.perf_counter()
         for place, (at, engine) in enumerate(zip(team, run.engines.engines, strict=True)):
             measurement = summarise(engine, evidence, place, options, fingerprint, seconds)
@@ -170,3 +179,18 @@ def _gather(run: Run, order: Indices, options: MeasureOptions) -> Evidence:
                 "options."
             )
         return evidence
+
+
+def _check_noise(run: Run, evidence: Evidence, options: MeasureOptions) -> Evidence:
+    """Warn of saturated noise. This comes after the plan, so that it can't change a draw."""
+    pinned = options.engine == "plain" or options.shortcuts is not None  # They fix their passes.
+    if pinned or evidence.partial or evidence.samples < _FEWEST_DRAWS_TO_CHECK_NOISE:
+        return evidence
+    budget = math.inf if options.error is None else options.budget
+    try:
+        for engine in run.engines.engines:
+            if is_saturated(engine, evidence.examples, budget - engine.passes):
+                engine.warnings.append(SATURATED)
+    except KeyboardInterrupt:
+        return replace(evidence, partial=True)
+    return evidence

@@ -22,12 +22,31 @@ def token_classifier(bare: Model, tokenizer: Any, options: TaskOptions) -> Model
 
 
 class _TokenScores(Readout):
-    """A score for each token and tag, which a decision of the user's own gets as they are."""
+    """A score for each token and tag, until the decision says what to make of them."""
 
     def deciding(self, model: Model, decision: Any) -> tuple[Model, Any]:
         if decision is not None and not getattr(decision, "compares", False):
-            return model, decision
+            return replace(model, readout=_ByPosition(model.name, decision)), decision
         return replace(model, readout=_WordTags(model, decision or Same())), OtherTags()
+
+
+class _ByPosition(Readout):
+    """The scores as they are. They can be compared only if every text has as many tokens."""
+
+    def __init__(self, name: str, decision: Any) -> None:
+        self._name, self._decision = name, type(decision).__name__
+        self._shapes: set[tuple[int, ...]] = set()
+
+    def __call__(self, outputs: Outputs, encoded: Encoded) -> Outputs:
+        self._shapes.add(tuple(outputs.shape[1:]))
+        padded = encoded.has("attention_mask") and not encoded.field("attention_mask").all()
+        if padded or len(self._shapes) > 1:
+            raise InputError(
+                f"{self._name} is a token classifier, so {self._decision} would compare its scores "
+                "token by token, but these texts or their edits differ in length. Leave out the "
+                "decision (--tolerance, --threshold), and the other words' tags are compared."
+            )
+        return outputs
 
 
 @dataclass(frozen=True)

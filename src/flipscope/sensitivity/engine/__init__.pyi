@@ -11,6 +11,8 @@ from ._naming import class_names as class_names
 from ._naming import strings as strings
 from ._repeated import disagreements as disagreements
 from ._repeated import recall as recall
+from ._saturation import SATURATED as SATURATED
+from ._saturation import is_saturated as is_saturated
 from ._scorer import in_order as in_order
 from ._screening import AuditFailed as AuditFailed
 from ._usage import EngineUsed as EngineUsed

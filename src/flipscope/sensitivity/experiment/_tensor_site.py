@@ -29,7 +29,7 @@ from flipscope.sensitivity.experiment._hooks import (
 from flipscope.sensitivity.experiment._model import Model, Units
 from flipscope.sensitivity.experiment._scales import rounded_away, table_units, unequal_columns
 from flipscope.sensitivity.experiment._site import Site
-from flipscope.sensitivity.spec import Groups, Tokens, as_json, describe, ungrouped
+from flipscope.sensitivity.spec import Groups, Tokens, describe, describe_setting, ungrouped
 
 _MOST_SYMBOLS = 1 << 20
 ACTS_ON = ("values", "symbols", "vectors", "tokens")
@@ -299,12 +299,14 @@ class TensorSite(Site):
             perturbation["vocabulary_size"] = len(self.vocabulary)
         tokens = describe(self.tokens) | {"field": self.field, "special": self.special}
         tokens.pop("module", None)
-        tokens["where"] = as_json(self.where[0] if len(self.where) == 1 else self.where or None)
+        tokens["where"] = describe_setting(
+            self.where[0] if len(self.where) == 1 else self.where or None
+        )
         if self.module is not None:
             name = module_name(self.model, self.module) or type(self.module).__name__
             tokens |= {"kind": "embeddings", "module": name}
         if self.groups is not None:
-            tokens = {"kind": "groups", "groups": as_json(self.groups), "of": tokens}
+            tokens = {"kind": "groups", "groups": describe_setting(self.groups), "of": tokens}
         left_out = {
             "padding": self.first.has("attention_mask")
             or self.model.encoder.padding_symbol is not None,

@@ -10,6 +10,7 @@ from flipscope.sensitivity._options import MeasureOptions
 from flipscope.sensitivity.engine import Engine
 from flipscope.sensitivity.experiment import Block
 from flipscope.sensitivity.plans import Evidence
+from flipscope.sensitivity.results._ceiling import about_the_ceiling
 from flipscope.sensitivity.results._definition import define
 from flipscope.sensitivity.results._labels import answer_text, score
 from flipscope.sensitivity.results._noise import about_the_noise
@@ -80,6 +81,7 @@ def summarise(
             *getattr(engine.clean.decision, "warnings", ()),
             *_about_the_answers(answers, undecided),
             *about_the_noise(noise, *interval),
+            *about_the_ceiling(engine, examples, interval[0]),
             *_about_the_run(engine, evidence, model, options, interval[1]),
             *_about_the_inputs(engine, evidence, block, truncated),
             *label_warnings,

@@ -14,8 +14,8 @@ from ._edits import Substitute as Substitute
 from ._edits import Typo as Typo
 from ._edits import capitalised_like as capitalised_like
 from ._names import PERTURBATIONS as PERTURBATIONS
-from ._names import as_json as as_json
 from ._names import describe as describe
+from ._names import describe_setting as describe_setting
 from ._nearest import SIMILARITIES as SIMILARITIES
 from ._nearest import Nearest as Nearest
 from ._nearest import best_documents as best_documents

@@ -68,18 +68,18 @@ def describe(part: Any) -> dict[str, Any]:
     else:
         settings = {k: v for k, v in getattr(part, "__dict__", {}).items() if k[0] != "_"}
     return {
-        **{name: as_json(v) for name, v in settings.items()},
+        **{name: describe_setting(v) for name, v in settings.items()},
         "kind": _KINDS.get(type(part), kind),
     }
 
 
-def as_json(value: Any) -> Any:
+def describe_setting(value: Any) -> Any:
     """A setting as JSON. A long one is stored as a hash."""
     if isinstance(value, Tensor | np.ndarray | np.generic | range):
         value = list(value) if isinstance(value, range) else value.tolist()
     if isinstance(value, list | tuple):
         if len(value) <= _LONGEST_LIST and len(repr(value)) < 2000:
-            return [as_json(entry) for entry in value]
+            return [describe_setting(entry) for entry in value]
         digest = hashlib.blake2b(repr(value).encode(), digest_size=6).hexdigest()
         return f"{len(value):,} entries, hash {digest}"
     if isinstance(value, float) and not np.isfinite(value):
