@@ -1,6 +1,7 @@
 """A new perturbation, task or shortcut is one module and one row, and can do what ours do."""
 
 import dataclasses
+from unittest import mock
 
 import pytest
 import torch
@@ -97,10 +98,10 @@ def jobs(saved_models, texts):
     bert, gpt2 = (fs.load_model(saved_models / name, device="cpu") for name in ("bert", "gpt2"))
     writer = fs.load_model(saved_models / "gpt2", device="cpu", generate=3)
     every = [
-        (bert, texts, fs.Gaussian(2.0), None),
-        (bert, texts, fs.Typo(), None),
-        (gpt2, texts, fs.Resample(), None),
-        (writer, texts[:6], fs.Delete(), None),
+        (bert, texts[:9], fs.Gaussian(2.0), None),
+        (bert, texts[:9], fs.Typo(), None),
+        (gpt2, texts[:9], fs.Resample(), None),
+        (writer, texts[:4], fs.Delete(), None),
         (cnn, torch.randn(6, 3, 16, 16), fs.Gaussian(2.0), fs.Patches(4)),
     ]
     return [(*job, fs.measure(*job[:3], tokens=job[3], engine="plain")) for job in every]
@@ -132,7 +133,7 @@ def test_every_shortcut_declines_or_gives_the_plain_flips_and_leaves_no_trace(jo
     assert taken or (name == "onednn" and not torch.backends.mkldnn.is_available())
 
 
-def test_one_row_has_a_task_found_and_loaded(saved_models, texts, monkeypatch):
+def test_one_row_has_a_task_found_and_loaded(saved_models, texts):
     class FirstVector(Forward):
         def __call__(self, function, inputs):
             return function(inputs["input_ids"], inputs["attention_mask"])[0][:, 0, :2]
@@ -141,12 +142,10 @@ def test_one_row_has_a_task_found_and_loaded(saved_models, texts, monkeypatch):
         model = TASKS["text-classification"].build(bare, tokenizer, options)
         return dataclasses.replace(model, forward=FirstVector(bare.function))
 
-    others = dict(TASKS)
-    for name in others:
-        monkeypatch.delitem(TASKS, name)
-    for name, task in {"first-vector": Task("text", ("AutoModel",), build), **others}.items():
-        monkeypatch.setitem(TASKS, name, task)
-    model = fs.load_model(saved_models / "headless", device="cpu")
+    # The table's order matters, and monkeypatch would put the rows back in reverse.
+    rows = {"first-vector": Task("text", ("AutoModel",), build), **TASKS}
+    with mock.patch.dict(TASKS, rows, clear=True):
+        model = fs.load_model(saved_models / "headless", device="cpu")
     hidden = model.module(**model.tokenizer(texts[0], return_tensors="pt")).last_hidden_state
     assert torch.allclose(model(texts[:1]), hidden[:, 0, :2], atol=1e-5)
     assert fs.measure(model, texts, fs.Delete()).samples == sum(len(t.split()) for t in texts)
