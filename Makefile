@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench calibrate
+.PHONY: demo test lint pytest bench calibrate
 
 demo: .venv/installed
 	$(BIN)/flipscope measure distilbert/distilbert-base-uncased-finetuned-sst-2-english \
 		examples/reviews.csv --perturb typo --draws 5 --out runs/demo
 
-test: .venv/installed-dev
+test: lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+pytest: .venv/installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal \
 		$(if $(DEVICE),--device=$(DEVICE))
 

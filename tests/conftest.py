@@ -1,6 +1,7 @@
 """Fixtures that every test may use."""
 
 import functools
+import gc
 import inspect
 import json
 import random
@@ -15,6 +16,15 @@ from flipscope.cli._app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+# Importing PyTorch and transformers makes millions of objects that live for ever. At its usual
+# threshold the garbage collector would walk them all, again and again.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import flipscope as fs
 from flipscope.core import reserved
 from flipscope.sensitivity.running._hashing import deep_digest
 
+SMALL_STUDY = Path(__file__).parents[2] / "examples" / "own_study.py"
 pytestmark = [
     pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning"),
     pytest.mark.usefixtures("no_pages"),
@@ -230,5 +232,5 @@ def test_no_command_destroys_a_result(net, rows, tmp_path, cli):
     assert cli("report", out, "--out", out).status == 0
     assert (out / "result.json").read_bytes() == before and not (out / "earlier-5").exists()
     assert json.loads(before)["format"].startswith("flipscope.measurement")
-    assert cli("study", "constructions", "--workers", 0, "--out", out).status == 0
+    assert cli("study", SMALL_STUDY, "--workers", 0, "--out", out).status == 0
     assert (out / "earlier-5" / "result.json").read_bytes() == before

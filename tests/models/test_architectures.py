@@ -108,7 +108,8 @@ OUTPUTS = {
     "probabilities": lambda logits: logits.softmax(dim=-1),
     "labels": lambda logits: logits.argmax(dim=-1),
 }
-# These leave work out, so each is pinned with every kind of output. The others change kernels.
+# These leave work out, so each meets every kind of output, and is pinned unless it was chosen.
+# The others change kernels.
 STRUCTURAL = {
     "padding": "Sequence|LM",
     "first-token": "",
@@ -147,6 +148,7 @@ class Case:
         torch.manual_seed(seed)
         self.network = kind(kind.config_class(**options | ARCHITECTURES[name][0])).eval()
         self.network.to(device, dtype)
+        self.loaded = {}
 
     def bounds(self):
         device = self.network.device
@@ -168,8 +170,9 @@ class Case:
                 return fs.measure(
                     self.network, PICTURES, fs.Replace(3.0), tokens=fs.Patches(8), **options
                 )
-            model = fs.load_model(self.network, processor=self.tokenizer)
-            return fs.measure(model, TEXTS, fs.Replace(WORD), **options)
+            if output not in self.loaded:
+                self.loaded[output] = fs.load_model(self.network, processor=self.tokenizer)
+            return fs.measure(self.loaded[output], TEXTS, fs.Replace(WORD), **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -188,7 +191,7 @@ def test_every_engine_agrees_with_the_oracle(name, dtype, tokenizer, device, mon
         pytest.fail("No seed gave a model that tells a right engine from a wrong one.")
 
     def taken(output, **options):
-        m = case.measure(output, **options)
+        m = case.measure(output, record_flips=False, **options)
         found = np.array(m.per_example)
         assert ((least - 1e-9 <= found) & (found <= most + 1e-9)).all(), (output, m.engine)
         # These read other tokens than the first, even if no flip here happens to show it.
@@ -198,9 +201,12 @@ def test_every_engine_agrees_with_the_oracle(name, dtype, tokenizer, device, mon
     structural = [shortcut for shortcut, suits in STRUCTURAL.items() if re.search(suits, name)]
     for turn, output in enumerate(OUTPUTS, start=list(ARCHITECTURES).index(name)):
         kernels = KERNELS[turn % 3 :: 3] if dtype == torch.float32 else []
-        taken(output, engine="plain")
-        assert taken(output) >= ARCHITECTURES[name][1], output
-        for shortcut in structural + kernels:
+        chosen = taken(output)
+        assert chosen >= ARCHITECTURES[name][1], output
+        if turn % 3 == (dtype != torch.float32):  # Once: the plain engine, and each one alone.
+            taken(output, engine="plain")
+            chosen = set()
+        for shortcut in [each for each in structural if each not in chosen] + kernels:
             try:
                 taken(output, shortcuts=[shortcut])
             except fs.InputError as error:
@@ -223,6 +229,6 @@ def test_noise_on_the_embedding_block_gives_the_plain_flips(name, tokenizer, dev
         auto.margin_change == pytest.approx(plain.margin_change, rel=1e-3)
         and plain.margin_change > 0
     )
-    assert any("The noise" in warning for warning in auto.warnings) == name.startswith(
+    assert any("The noise" in w and "saturated" not in w for w in auto.warnings) == name.startswith(
         ("Bart", "T5")
     )

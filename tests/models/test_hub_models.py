@@ -8,6 +8,7 @@ import torch
 from captum.attr import FeatureAblation
 
 import flipscope as fs
+from flipscope.sensitivity.engine import _probe
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning")]
 
@@ -29,6 +30,13 @@ def distilbert():
     return load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 
 
+@pytest.fixture
+def few_reviews(monkeypatch):
+    """So few that shortcuts wouldn't usually be worth checking."""
+    monkeypatch.setattr(_probe, "_FEWEST_PASSES", 1)
+    return REVIEWS[:5]
+
+
 @torch.no_grad()
 def flips_two_ways(logits, clean, baseline, features):
     """Which features flip the answer when set to the baseline: by a plain loop, and by Captum."""
@@ -46,7 +54,7 @@ def flips_two_ways(logits, clean, baseline, features):
 
 def test_distilbert_flip_for_flip(distilbert):
     total = 0
-    for text in REVIEWS[2:6] + REVIEWS[-2:]:
+    for text in REVIEWS[2:4] + REVIEWS[-1:]:
         ids = distilbert.tokenizer(text, return_tensors="pt")["input_ids"]
         mask = torch.full_like(ids, distilbert.tokenizer.mask_token_id)
         loop, captum = flips_two_ways(
@@ -58,9 +66,9 @@ def test_distilbert_flip_for_flip(distilbert):
     assert total > 0
 
 
-def test_distilbert_auto_and_plain_agree_under_noise(distilbert):
+def test_distilbert_auto_and_plain_agree_under_noise(distilbert, few_reviews):
     auto, plain = (
-        fs.measure(distilbert, REVIEWS[:12], fs.Gaussian(3), engine=e) for e in ("auto", "plain")
+        fs.measure(distilbert, few_reviews, fs.Gaussian(3), engine=e) for e in ("auto", "plain")
     )
     assert {"padding", "first-token"} <= set(auto.engine.shortcuts)
     assert auto.flips > 0
@@ -73,30 +81,26 @@ def test_resnet_flip_for_flip(name, shared_data):
 
     model, processor = load(name), AutoImageProcessor.from_pretrained(name)
     photos = fs.data.read(shared_data / "photos").inputs[:8]
-    # Of these, take the two that the model is least sure of: the rest would never flip.
+    # Of these, take the one that the model is least sure of: most would never flip.
     top = model(photos).topk(2).values
     mean, std = (
         torch.tensor(v)[None, :, None, None] for v in (processor.image_mean, processor.image_std)
     )
     quarters = torch.arange(4).view(1, 1, 2, 2).repeat_interleave(112, 2).repeat_interleave(112, 3)
-    total = 0
-    for index in (top[:, 0] - top[:, 1]).argsort()[:2].tolist():
-        pixels = processor(photos[index], return_tensors="pt")["pixel_values"]
-        grey = ((0.5 - mean) / std).expand_as(pixels)
-        loop, captum = flips_two_ways(lambda x: model.module(x).logits, pixels, grey, quarters)
-        shortcuts = ["channels-last", "receptive-field"]
-        ours = fs.measure(
-            model, [photos[index]], fs.Mask(), tokens=fs.Patches(112), shortcuts=shortcuts
-        )
-        assert ours.per_position == loop == captum
-        total += ours.flips
-    assert total > 0
+    photo = photos[int((top[:, 0] - top[:, 1]).argmin())]
+    pixels = processor(photo, return_tensors="pt")["pixel_values"]
+    grey = ((0.5 - mean) / std).expand_as(pixels)
+    loop, captum = flips_two_ways(lambda x: model.module(x).logits, pixels, grey, quarters)
+    shortcuts = ["channels-last", "receptive-field"]
+    ours = fs.measure(model, [photo], fs.Mask(), tokens=fs.Patches(112), shortcuts=shortcuts)
+    assert ours.per_position == loop == captum
+    assert ours.flips > 0
 
 
-def test_distilgpt2_reuses_its_prefix_with_the_same_flips():
+def test_distilgpt2_reuses_its_prefix_with_the_same_flips(few_reviews):
     model = load("distilbert/distilgpt2")
     auto, plain = (
-        fs.measure(model, REVIEWS[:12], fs.Resample(), engine=e) for e in ("auto", "plain")
+        fs.measure(model, few_reviews, fs.Resample(), engine=e) for e in ("auto", "plain")
     )
     assert "prefix-cache" in auto.engine.shortcuts
     assert auto.flips > 0

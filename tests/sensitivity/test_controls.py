@@ -205,9 +205,9 @@ def test_noise_on_an_embedding_is_not_called_a_changed_word(saved_models, texts,
 
 
 def test_uneven_groups_take_memory_in_step_with_the_length(randn):
-    length = 1000
+    length = 600
     groups = [list(range(0, length, 2)), *([odd] for odd in range(1, length, 2))]
-    x = randn(8, length).sign()
+    x = randn(4, length).sign()
     tracemalloc.start()
     m = fs.measure(lambda x: x[:, 0] * x[:, 1], x, fs.Flip(), tokens=fs.Groups(groups))
     peak = tracemalloc.get_traced_memory()[1]

@@ -4,14 +4,28 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from flipscope import studies
+from flipscope.report._plotting import png
+
+
+@pytest.fixture(scope="session")
+def laid_out():
+    """The studies whose figure has been drawn in full."""
+    return set()
+
+
+def roughly(figure, dpi):
+    """Most of a figure's time goes on arranging its panels, and on its pixels."""
+    figure.set_layout_engine("none")
+    return png(figure, dpi=20)
 
 
 @pytest.fixture
-def run_study(tmp_path):
+def run_study(tmp_path, laid_out):
     """Run a study in this process: `run_study("grokking", steps=10)` changes the quick preset.
 
     Every trial must succeed, and the report must draw.
@@ -21,7 +35,9 @@ def run_study(tmp_path):
         result = studies.run(study, config=changes, data=data, out=tmp_path / "study", workers=0)
         errors = [path.read_text() for path in tmp_path.glob("study/trials/*/error.txt")]
         assert not result.failed, errors
-        result.report(tmp_path / "study" / "report.html")
+        with mock.patch("flipscope.report._html.png", roughly if result.study in laid_out else png):
+            result.report(tmp_path / "study" / "report.html")
+        laid_out.add(result.study)
         return result
 
     return run

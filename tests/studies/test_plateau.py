@@ -84,7 +84,8 @@ def test_a_run_resumes_to_the_same_curves():
 
 
 def test_weight_decay_ends_the_plateau_and_the_control_stays_on_it(run_study):
-    result = run_study("plateau", seeds=1, images={"every": 80}, addition={"seeds": 1, "steps": 5})
+    images = {"steps": 1600, "weight_decay": 0.5, "every": 80}
+    result = run_study("plateau", seeds=1, images=images, addition={"seeds": 1, "steps": 5})
     panels = {panel.title: panel.series for panel in result.summary.panels}
     run, control = panels["Test accuracy, generated images"]
     assert run.y[0] == control.y[0]
