@@ -12,7 +12,7 @@ from ..shared.fitting import CIFAR10, GENERATED, Images
 
 
 class Config(Settings):
-    seeds: PositiveInt = Field(8, description="Each trains every network in all four arms.")
+    seeds: PositiveInt = Field(7, description="Each trains every network in all four arms.")
     data: Images = Images()
     networks: Annotated[tuple[Network, ...], AfterValidator(each_once)] = Field(
         (Network(architecture="cnn", width=8), Network(architecture="vit", width=32)), min_length=1

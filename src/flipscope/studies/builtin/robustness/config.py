@@ -39,7 +39,7 @@ class Ranges(Settings):
 
 
 class Config(Settings):
-    models: PositiveInt = Field(64, description="In all. The networks take turns.")
+    models: PositiveInt = Field(52, description="In all. The networks take turns.")
     data: Images = Images()
     networks: Annotated[tuple[Network, ...], AfterValidator(each_once)] = Field(
         (
