@@ -13,7 +13,9 @@ from flipscope.studies.builtin.shared.boolean_training import BooleanRecipe, unt
 
 
 def test_first_is_learnt_with_its_own_profile_and_parity_is_not(run_study):
-    summary = run_study("learnability", families=["parity", "first"], steps=75, volumes=None).summary
+    summary = run_study(
+        "learnability", families=["parity", "first"], steps=75, volumes=None
+    ).summary
     assert summary.values["outcomes"] == {
         "parity": {"6": ["failed"] * 2},  # So 8 bits isn't tried.
         "first": {"6": ["learnt"] * 2, "8": ["learnt"] * 2},

@@ -1,9 +1,9 @@
 """Whether a model answers much larger noise as it answers this noise.
 
 A norm on the token maps x + σz to about z/|z| once σz outweighs x, whatever σ is. So the same draws
-are made again with the noise magnified. Scores that follow the noise then move `_MAGNIFIED` - 1
-times as far again. Behind a layer norm they move 0.9 times as far again if σ is the size of the
-token's own numbers, 0.4 times at twice that σ, and 0.2 times at four times.
+are made again with the noise magnified. Scores that follow the noise then move `_MAGNIFIED` times
+as far from the clean ones. Behind a layer norm they move 1.75 times as far if σ is the size of the
+token's own numbers, 1.3 times at twice that σ, and 1.14 times at four times.
 """
 
 import copy
@@ -24,12 +24,15 @@ from flipscope.sensitivity.experiment import Draws, Experiment
 _MAGNIFIED = 10
 _EXAMPLES, _DRAWS_EACH = 4, 2
 _MOST_PASSES = _EXAMPLES * (1 + 2 * _DRAWS_EACH)
-_SATURATED, _SURELY_NOT = 1 / 3, 2.0
-"""Bounds on how far the magnified noise moves the scores, over how far the noise itself did."""
+# Each of these is a multiple of how far the noise itself moves the scores.
+_MOST_GROWTH = 1.25
+"""How far from the clean scores the magnified noise may take them."""
+_NEAR, _SURELY_NOT = 0.75, 2.0
+"""How far from the noisy scores it may take them, and how far ends the check at once."""
 
 SATURATED = (
-    f"The noise has saturated: at {_MAGNIFIED} times this σ the model gives nearly the same "
-    "scores, as when a layer norm undoes the size of the noise. So σ no longer matters, and a "
+    f"The noise has saturated: {_MAGNIFIED} times this σ moves the model's scores hardly any "
+    "further, as when a layer norm undoes the size of the noise. So σ no longer matters, and a "
     "comparison with a model that has no such norm is unfair. Use a smaller sigma (--sigma), or a "
     "change of a token's own size, such as Swap(), Mask() or an edit (--perturb swap)."
 )
@@ -43,7 +46,7 @@ def is_saturated(engine: Engine, examples: Indices, spare_passes: float) -> bool
         return False
     if dear or engine.stochastic or spare_passes < _MOST_PASSES * forward.calls:
         return False
-    first, further, moved = [], [], False
+    first, further, whole, moved = [], [], [], False
     for scores in _scores(engine, examples):
         if scores is None:
             return False
@@ -51,13 +54,13 @@ def is_saturated(engine: Engine, examples: Indices, spare_passes: float) -> bool
         moved |= not alike(clean.expand_as(noisy), noisy)
         first += (noisy - clean).norm(dim=1).tolist()
         further += (magnified - noisy).norm(dim=1).tolist()
+        whole += (magnified - clean).norm(dim=1).tolist()
         if not np.linalg.norm(further) <= _SURELY_NOT * np.linalg.norm(first):  # Or it is NaN.
             return False
     # One token that counts for much mustn't speak for the rest.
     most_draws = np.greater(further, first).mean() <= 1 / 4
-    return bool(
-        moved and most_draws and np.linalg.norm(further) < _SATURATED * np.linalg.norm(first)
-    )
+    growth, gap, usual = (np.linalg.norm(sizes) for sizes in (whole, further, first))
+    return bool(moved and most_draws and growth < _MOST_GROWTH * usual and gap < _NEAR * usual)
 
 
 def _scores(engine: Engine, examples: Indices) -> Iterator[list[Tensor] | None]:

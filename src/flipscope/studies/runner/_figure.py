@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 from matplotlib.transforms import ScaledTranslation
 
 from flipscope.report import COLOURS, error_bars, panels, plain
@@ -154,11 +153,11 @@ def _legend_under(figure: Figure, ax: Axes, entry: dict[str, Any]) -> float:
     return _fitted(ax, entry, 0.82 * _PANEL_INCHES[0], **place)
 
 
-def _fitted(owner: Figure | Axes, entry: dict[str, Any], width: float, **place: Any) -> float:
-    """Add a legend with as few rows as fit in `width`, and return its height. Both are inches."""
-    style = {"fontsize": 8.5, "frameon": False, "columnspacing": 1.2, "handlelength": 2.4}
+def _fitted(owner: Any, entry: dict[str, Any], width: float, **place: Any) -> float:
+    """Give a figure or axes a legend in as few rows as fit `width`. Gives its height in inches."""
+    place |= {"fontsize": 8.5, "frameon": False, "columnspacing": 1.2, "handlelength": 2.4}
     for ncols in sorted({math.ceil(len(entry) / rows) for rows in range(1, len(entry) + 1)})[::-1]:
-        legend: Legend = owner.legend(entry.values(), entry, ncols=ncols, **place, **style)
+        legend = owner.legend(entry.values(), entry, ncols=ncols, **place)
         size = legend.get_window_extent().size / legend.figure.dpi
         if size[0] <= width or ncols == 1:
             break
