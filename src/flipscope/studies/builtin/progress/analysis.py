@@ -123,7 +123,7 @@ def pooled(correlations: Sequence[Estimate]) -> Estimate:
     """The mean of independent correlations, on Fisher's scale."""
     if not correlations or any(each.interval is None for each in correlations):
         return UNKNOWN
-    ends = np.arctanh([each.interval for each in correlations])
+    ends = np.arctanh(np.array([each.interval for each in correlations]))
     middle, half = float(ends.mean()), math.hypot(*np.diff(ends)[:, 0] / 2) / len(ends)
     return Estimate(middle, (middle - half, middle + half)).map(math.tanh)
 

@@ -59,8 +59,7 @@ PLATEAU_BETTER = replace(
     claim="On real images and text, early sensitivity predicts the jump better than loss, margin "
     "and weight norm do",
     paper=_OPEN,
-    quantity="sensitivity's rank correlation minus that of its best rival, averaged over the two "
-    "tasks",
+    quantity="the two tasks' mean of sensitivity's rank correlation minus that of its best rival",
 )
 _TASKS = {"images": "in-context classification of images", "text": "in-context copying of text"}
 EACH_PLATEAU = {
@@ -79,7 +78,7 @@ SPECIFIC = {
         key=f"control-{task}",
         claim=f"In {words}, early sensitivity rises more than in a one-layer control",
         paper=_OPEN,
-        quantity="the factor by which sensitivity grows, divided by the control's",
+        quantity="the ratio of sensitivity's growth to the control's",
         scale="ratio",
         null=1,
         smallest=1.25,

@@ -38,8 +38,9 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         findings=list(findings.values()),
         tables=_tables(cohorts),
         panels=_panels(cohorts),
-        caption="Bars are 95% intervals over runs, and bands are binomial ones. Top left: dotted "
-        "lines mark the early steps. Top right: a point is a run, relative to its task's median; "
+        caption="Bars are 95% intervals over runs, and bands are binomial ones. Top left: dashed "
+        "lines mark the early steps, which the first table gives. "
+        "Top right: a point is a run, relative to its task's median; "
         "runs that never jumped stand at their last step. Bottom left: sensitivity counts in the "
         "direction predicted, and each rival in the direction that suits it. Bottom right: the "
         "factor by which sensitivity grows from the plateau's start to the early step.",
@@ -64,18 +65,19 @@ def _findings(cohorts: Cohorts) -> Iterator[Finding]:
         group = [cohorts[task] for task in tasks]
         found, runs = pooled([c.directed() for c in group]), sum(len(c.runs) for c in group)
         sentence = (
-            f"Across {runs} runs on {_joined(_NAMES[task] for task in tasks)}, the rank "
-            f"correlation between {level} early sensitivity and an early jump is {_two(found)}."
+            f"Across {runs} runs on {_joined(_NAMES[task] for task in tasks)}, the "
+            f"{'pooled ' * (len(tasks) > 1)}rank correlation between {level} "
+            f"early sensitivity and an early jump is {_two(found)}."
         )
         return judged(claim, found, runs, sentence)
 
     def better(claim: Claim, tasks: Sequence[str]) -> Finding:
         group = [cohorts[task] for task in tasks]
-        rivals = _joined(f"{RIVALS[c.best_rival()]} on {_NAMES[c.task]}" for c in group)
+        rivals = _joined(dict.fromkeys(RIVALS[c.best_rival()] for c in group))
         found = advantage(group)
         sentence = (
-            f"Sensitivity's rank correlation with the jump, minus that of its best rival "
-            f"({rivals}), is {_two(found)}."
+            f"On {_joined(_NAMES[task] for task in tasks)}, sensitivity's rank correlation with "
+            f"the jump, minus that of its best rival ({rivals}), is {_two(found)}."
         )
         return judged(claim, found, sum(len(c.runs) for c in group), sentence)
 
@@ -99,26 +101,36 @@ def _findings(cohorts: Cohorts) -> Iterator[Finding]:
 
 
 def _headline(findings: Mapping[str, Finding]) -> str:
-    predicts = {
-        "reproduced": "early sensitivity predicts when the jump comes",
-        "contradicted": "early sensitivity doesn't usefully predict the jump in the expected "
-        "direction",
-        "undecided": "it is unresolved whether early sensitivity predicts the jump",
-    }
-    better = {
-        "reproduced": "it beats loss, margin and weight norm",
-        "contradicted": "it has no useful lead over the best of loss, margin and weight norm",
-        "undecided": "whether it beats loss, margin and weight norm is unresolved",
-    }
-    places = {"grokking": "In grokking", "plateau": "On real images and text"}
-    sentences = [
-        f"{place}, {predicts[found.verdict]}, with a rank correlation of "
-        f"{_two(Estimate(found.value, found.interval))}; "
-        f"{better[findings[f'{key}-better'].verdict]}."
-        for key, place in places.items()
-        if (found := findings.get(key)) is not None and found.value is not None
-    ]
-    return " ".join(sentences) or "Too few runs differed in their jumps to rank them."
+    def predicts(verdict: str, verb: str) -> str | None:
+        where = [
+            f"{place} (rank correlation {_decimals(found.value)})"
+            for key, place in places.items()
+            if (found := findings.get(key)) and found.value is not None and found.verdict == verdict
+        ]
+        return f"{verb} {_joined(where)}" if where else None
+
+    def lead(key: str, place: str) -> str | None:
+        if (found := findings.get(key)) is None or found.interval is None:
+            return None
+        verb = {
+            "reproduced": "does better",
+            "contradicted": "does worse" if found.interval[1] < 0 else "has no lead that matters",
+            "undecided": "may or may not do better",
+        }[found.verdict]
+        return f"{verb} {place}"
+
+    places = {"grokking": "in grokking", "plateau-text": "on text", "plateau-images": "on images"}
+    rivalries = {"grokking-better": "in grokking", "plateau-better": "on images and text together"}
+    verbs = {"reproduced": "works", "contradicted": "fails", "undecided": "is unresolved"}
+    answers = list(filter(None, map(predicts, verbs, verbs.values())))
+    leads = list(filter(None, map(lead, rivalries, rivalries.values())))
+    if not answers:
+        return "Too few runs differed in their jumps to rank them."
+    sentence = (
+        f"As a forecast of when accuracy will jump, early sensitivity {'; it '.join(answers)}."
+    )
+    rivals = "Against the best of loss, margin and weight norm"
+    return f"{sentence} {rivals}, it {_joined(leads)}." if leads else sentence
 
 
 def _account(cohorts: Cohorts) -> str:
@@ -126,28 +138,27 @@ def _account(cohorts: Cohorts) -> str:
     for task, cohort in cohorts.items():
         rival = cohort.best_rival()
         text = (
-            f"On {_NAMES[task]}, {_when(cohort)}. Sensitivity's correlation is "
-            f"{_two(cohort.directed())}; its best rival is {RIVALS[rival]}, at "
-            f"{_two(cohort.directed(rival))}."
+            f"On {_NAMES[task]}, {_when(cohort)}. The best rival is {RIVALS[rival]}, with a "
+            f"correlation of {_two(cohort.directed(rival))}. With all rivals held fixed, "
+            f"sensitivity's correlation in the predicted direction is "
+            f"{_two(cohort.directed(given=list(RIVALS)))}."
         )
-        if cohort.controls:
-            jumped = sum(
-                jump_step(c, cohort.recipe.jump) < math.inf for c in cohort.controls.values()
-            )
-            text += f" Of {len(cohort.controls)} one-layer controls, {jumped or 'none'} jumped."
+        if cohort.too_soon:
+            text += f" This leaves out {cohort.too_soon} that had jumped by the early step."
+        if controls := cohort.controls.values():
+            jumped = sum(jump_step(run, cohort.recipe.jump) < math.inf for run in controls)
+            text += f" Of {len(controls)} one-layer controls, {jumped or 'none'} jumped."
+        if len(pairs := cohort.growths()):
+            own, control = np.exp(pairs.mean(axis=0))
+            text += f" Their sensitivity changed by ×{control:.2f}, and the runs' by ×{own:.2f}."
         paragraphs.append(text)
     shares = np.concatenate([_share_of_ceiling(cohort) for cohort in cohorts.values()])
-    agreements = _joined(f"{c.agreement().value:.2f} on {_NAMES[t]}" for t, c in cohorts.items())
-    late = sum(cohort.too_soon for cohort in cohorts.values())
+    agreements = (f"{_decimals(c.agreement().value)} on {_NAMES[t]}" for t, c in cohorts.items())
     paragraphs.append(
-        f"Early readings lie at {_range(shares, '.0%')} of their run's ceiling. Sampling error "
-        f"would hide a correlation, so each was read on two halves of the examples, whose rank "
-        f"correlation is {agreements}. "
-        + (
-            f"{late} runs had jumped by the early step, and are left out."
-            if late
-            else "No run had jumped by the early step."
-        )
+        f"Early readings lie at {_range(shares, '.0%')} of their ceiling, the sensitivity to "
+        "overwhelming noise. Readings on two halves of the examples correlate at "
+        f"{_joined(agreements)}. Where that is low, sampling error weakens sensitivity's "
+        "correlation with the jump."
     )
     return "\n\n".join(paragraphs)
 
@@ -192,7 +203,8 @@ def _differences(config: Config) -> str:
         "large models, to later readings, or to runs with different settings. Accuracy on text "
         "isn't flat before the jump: it climbs slowly, in the control too. Most runs stop at "
         "their jump. The lead over the rivals is judged against the best of four, chosen "
-        "afterwards, and its bootstrap interval allows for that choice."
+        "afterwards, and its bootstrap interval allows for that choice. The losses need labels, "
+        "and sensitivity doesn't. No interval allows for the number of claims."
     )
 
 
@@ -275,7 +287,7 @@ def _panels(cohorts: Cohorts) -> list[Panel]:
         words = [each.replace(" ", "\n") for each in _PREDICTORS.values()]
         strengths.append(series(name, words, map(cohort.directed, _PREDICTORS), "points", colour))
         if len(pairs := cohort.growths()):
-            arms = ["before a jump", "one-layer control"]
+            arms = ["before\na jump", "one-layer\ncontrol"]
             growths.append(series(name, arms, map(geometric, pairs.T), "points", colour))
     early = [Guide(x=step) for step in {cohort.recipe.early for cohort in cohorts.values()}]
     panels = [
@@ -297,8 +309,12 @@ def _two(found: Estimate) -> str:
     """To two decimals, which suits a correlation near zero better than two digits do."""
     if found.interval is None:
         return "unknown"
-    value, low, high = (f"{x:z.2f}".replace("-", "−") for x in (found.value, *found.interval))
+    value, low, high = map(_decimals, (found.value, *found.interval))
     return f"{value} ({low} to {high})"
+
+
+def _decimals(value: float) -> str:
+    return "an unknown level" if math.isnan(value) else f"{value:z.2f}".replace("-", "−")
 
 
 def _range(values: Iterable[float], form: str) -> str:
