@@ -17,6 +17,7 @@ from flipscope.sensitivity.engine import (
     FlipLog,
     Window,
     is_saturated,
+    passes_to_check_noise,
 )
 from flipscope.sensitivity.experiment import Experiment, IndexedData, Model
 from flipscope.sensitivity.plans import (
@@ -32,6 +33,7 @@ from flipscope.sensitivity.running import DryRun, Job, Run, Task, dry_run
 from flipscope.sensitivity.spec import Edit, Perturbation
 
 _FEWEST_DRAWS_TO_CHECK_NOISE = 100
+_MOST_SHARE_TO_CHECK_NOISE = 0.04
 _Result = TypeVar("_Result", bound=Record)
 
 
@@ -155,9 +157,8 @@ def _gather(run: Run, order: Indices, options: MeasureOptions) -> Evidence:
         elif options.error is None:
             plan = Exhaustive(engines, order, options.draws or 1, options.progress)
         else:
-            plan = Adaptive(
-                engines, order, options.error, options.budget, options.seed, options.progress
-            )
+            budget = options.budget - _kept_to_check_noise(engines.engines, options)
+            plan = Adaptive(engines, order, options.error, budget, options.seed, options.progress)
         try:
             run.complete(plan)
         except AuditFailed:
@@ -181,10 +182,19 @@ def _gather(run: Run, order: Indices, options: MeasureOptions) -> Evidence:
         return evidence
 
 
+def _pinned(options: MeasureOptions) -> bool:
+    """Such a run makes no passes beyond its plan's."""
+    return options.engine == "plain" or options.shortcuts is not None
+
+
+def _kept_to_check_noise(engines: Sequence[Engine], options: MeasureOptions) -> int:
+    passes = 0 if _pinned(options) else max(map(passes_to_check_noise, engines))
+    return passes if passes <= _MOST_SHARE_TO_CHECK_NOISE * options.budget else 0
+
+
 def _check_noise(run: Run, evidence: Evidence, options: MeasureOptions) -> Evidence:
     """Warn of saturated noise. This comes after the plan, so that it can't change a draw."""
-    pinned = options.engine == "plain" or options.shortcuts is not None  # They fix their passes.
-    if pinned or evidence.partial or evidence.samples < _FEWEST_DRAWS_TO_CHECK_NOISE:
+    if _pinned(options) or evidence.partial or evidence.samples < _FEWEST_DRAWS_TO_CHECK_NOISE:
         return evidence
     budget = math.inf if options.error is None else options.budget
     try:

@@ -13,6 +13,7 @@ from ._repeated import disagreements as disagreements
 from ._repeated import recall as recall
 from ._saturation import SATURATED as SATURATED
 from ._saturation import is_saturated as is_saturated
+from ._saturation import passes_to_check_noise as passes_to_check_noise
 from ._scorer import in_order as in_order
 from ._screening import AuditFailed as AuditFailed
 from ._usage import EngineUsed as EngineUsed

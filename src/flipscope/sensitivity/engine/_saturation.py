@@ -38,13 +38,18 @@ SATURATED = (
 )
 
 
-def is_saturated(engine: Engine, examples: Indices, spare_passes: float) -> bool:
-    """False where it can't be told: without scores, without noise, or within `spare_passes`."""
+def passes_to_check_noise(engine: Engine) -> int:
+    """The most that `is_saturated` takes; 0 where it has nothing to check, or would be dear."""
     experiment, forward = engine.experiment, engine.experiment.model.forward
     dear = forward.continues or forward.usage is not None
     if not getattr(experiment.perturbation, "sigma", 0) or experiment.site.rewrites:
-        return False
-    if dear or engine.stochastic or spare_passes < _MOST_PASSES * forward.calls:
+        return 0
+    return 0 if dear or engine.stochastic else _MOST_PASSES * forward.calls
+
+
+def is_saturated(engine: Engine, examples: Indices, spare_passes: float) -> bool:
+    """False where it can't be told: without scores, without noise, or within `spare_passes`."""
+    if not 0 < passes_to_check_noise(engine) <= spare_passes:
         return False
     first, further, whole, moved = [], [], [], False
     for scores in _scores(engine, examples):
@@ -78,9 +83,7 @@ def _scores(engine: Engine, examples: Indices) -> Iterator[list[Tensor] | None]:
                 inspected(plain, lambda s: s.clean(block, rows[:1])),  # noqa: B023
                 *(inspected(each, lambda s: s(block, draws)) for each in (plain, larger)),  # noqa: B023
             ]
-        except (
-            Exception
-        ):  # A model may refuse such inputs, and its measurement stands all the same.
+        except Exception:  # A model may refuse such inputs; its measurement still stands.
             yield None
             return
         found = [scores for scores in map(_unbounded, passes) if scores is not None]

@@ -24,7 +24,7 @@ class Rates:
 
     @classmethod
     def of(cls, config: Config, outcomes: Outcomes) -> "Rates":
-        found = {}
+        found: dict[tuple[str, Change], Floats] = {}
         for model in config.models:
             rates = np.hstack([share.values["rates"] for share in outcomes.of(model=model)])
             found |= {(model.name, c): own for c, own in zip(config.changes, rates, strict=True)}
@@ -41,16 +41,15 @@ class Rates:
             return UNKNOWN
         log = sum(power * math.log(means[cell]) for cell, power in powers.items())
         influence = [power * (self.by_photo[c] / means[c] - 1) for c, power in powers.items()]
-        return Estimate(log, mean_interval((log + np.sum(influence, axis=0)).tolist())).map(
-            math.exp
-        )
+        return Estimate(log, mean_interval(log + np.sum(influence, axis=0))).map(math.exp)
 
     def sensitivity(self, model: str, change: Change) -> Estimate:
         return self.product({(model, change): 1})
 
     def lead(self, change: Change, over: Change | None = None) -> Estimate:
         """The CNNs' geometric mean ÷ the ViT's; if asked, as a multiple of that under `over`."""
-        cnns, powers = self.config.cnns, {}
+        cnns = self.config.cnns
+        powers: dict[tuple[str, Change], float] = {}
         for each, sign in [(change, 1)] + ([(over, -1)] if over else []):
             powers |= {(cnn.name, each): sign / len(cnns) for cnn in cnns}
             powers[self.config.transformer.name, each] = -sign
