@@ -82,7 +82,7 @@ def test_the_check_is_counted_keeps_to_the_budget_and_changes_no_estimate(
     unchecked = fs.measure(model, X, fs.Gaussian(4), **plan)
     assert (checked.sensitivity, checked.interval) == (unchecked.sensitivity, unchecked.interval)
     budget = plan.get("max_passes", math.inf)
-    assert checked.passes == unchecked.passes + extra * (unchecked.passes + 20 <= budget) <= budget
+    assert checked.passes == unchecked.passes + extra <= budget
 
 
 @pytest.mark.parametrize(
