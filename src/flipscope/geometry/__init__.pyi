@@ -13,11 +13,14 @@ from ._kernels import KERNELS as KERNELS
 from ._kernels import MAX_KERNEL_BITS as MAX_KERNEL_BITS
 from ._kernels import KernelSpectrum as KernelSpectrum
 from ._kernels import kernel_spectrum as kernel_spectrum
+from ._population import Population as Population
 from ._profiling import largest_change as largest_change
 from ._recogniser import Recogniser as Recogniser
 from ._result import Ensemble as Ensemble
+from ._result import Repeat as Repeat
 from ._result import Volume as Volume
 from ._sample import read_models as read_models
 from ._sample import sample as sample
 from ._sample import share_interval as share_interval
+from ._volume import combine as combine
 from ._volume import volume as volume

@@ -8,7 +8,7 @@ ATTENTIONS = ("softmax", "linear", "relu", "log-length")
 INITS = ("gaussian", "uniform", "xavier-gaussian", "xavier-uniform")
 ARCHITECTURES = ("transformer", "lstm", "mlp", "random")
 THRESHOLDS = ("zero", "median")
-SCORES = ("errors", "strings")
+SCORES = ("errors", "strings", "chance")
 _VOLUME_BITS = 12
 
 

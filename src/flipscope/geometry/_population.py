@@ -6,7 +6,7 @@ block reuses everything below it. Biases are 0 and gains 1, as `initialise` leav
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,11 +22,16 @@ from flipscope.geometry._tokens import all_tokens, tokens_of
 class Stage:
     """One step of a forward pass, whose weights are a function of `size` standard normal numbers.
 
-    `run` maps those numbers, (model, size), and the last stage's output to this one's.
+    `run` maps those numbers, (model, size), and the last stage's output to this one's. `turn` maps
+    them and a rotation, (model, width, width), to the numbers that do to rotated states what they
+    did to the original ones. Each of `units` is a part of the block that can move alone: for each
+    number, the unit (a hidden neuron, say) that it belongs to, from 1, or 0 outside that part.
     """
 
     size: int
     run: Callable[[Tensor, Tensor], Tensor]
+    turn: Callable[[Tensor, Tensor], Tensor] = lambda normals, rotation: normals
+    units: tuple[Tensor, ...] = ()
 
 
 class Population:
@@ -48,14 +53,27 @@ class Population:
         self.blocks: list[list[nn.Module]] = []
         self.stages: list[Stage] = []
         learned = [model.position_embedding] if model.positions == "learned" else []
-        self._add(self._embed, model.embedding, *learned)
+        self._add(self._embed, model.embedding, *learned, paired=False)
         for layer in layers:
             attend = self._attend_to_tokens if layer is layers[0] else self._attend
             parts = layer.attention
             asking = slice(-1, None) if layer is layers[-1] else slice(None)
             self._add(partial(attend, asking), parts.query, parts.key, parts.value, parts.output)
             self._add(self._mlp, layer.up, layer.down)
-        self._add(self._read_out, model.readout)
+        self._add(self._read_out, model.readout, paired=False)
+
+    def logits(self, normals: Sequence[Tensor]) -> Tensor:
+        """(model, string), from each stage's numbers. Gradients pass through it."""
+        states = torch.empty(0)
+        for stage, block in zip(self.stages, normals, strict=True):
+            states = stage.run(block, states)
+        return states
+
+    def spreads(self) -> Tensor:
+        """With Gaussian weights, what each number is multiplied by, through all the stages."""
+        shapes = [module.get_parameter("weight").shape for block in self.blocks for module in block]
+        spreads = [torch.full([s.numel()], spread(self.init, self.scale, s)) for s in shapes]
+        return torch.cat(spreads)
 
     def weights(self, stage: int, normals: Tensor) -> list[Tensor]:
         """A stage's matrices, each with a leading axis over models."""
@@ -67,11 +85,29 @@ class Population:
             for part, shape in zip(parts, shapes, strict=True)
         ]
 
-    def _add(self, step: Callable[..., Tensor], *modules: nn.Module) -> None:
+    def _add(self, step: Callable[..., Tensor], *modules: nn.Module, paired: bool = True) -> None:
         index = len(self.stages)
         self.blocks.append(list(modules))
-        size = sum(module.get_parameter("weight").numel() for module in modules)
-        self.stages.append(Stage(size, lambda z, below: step(below, *self.weights(index, z))))
+        shapes = [module.get_parameter("weight").shape for module in modules]
+        size = sum(shape.numel() for shape in shapes)
+        self.stages.append(
+            Stage(
+                size,
+                lambda normals, below: step(below, *self.weights(index, normals)),
+                partial(self._turned, index),
+                _paired_units(shapes) if paired else (torch.ones(size, dtype=torch.long),),
+            )
+        )
+
+    def _turned(self, stage: int, normals: Tensor, rotation: Tensor) -> Tensor:
+        """A block's matrices read the states, except that the last of several writes to them."""
+        *others, last = self.blocks[stage]
+        width = rotation.shape[1]
+        written = last.get_parameter("weight").numel() if others else 0
+        reading, writing = normals.split([normals.shape[1] - written, written], dim=1)
+        reading = reading.unflatten(1, (-1, width)) @ rotation.mT
+        writing = rotation @ writing.unflatten(1, (width, written // width))
+        return torch.cat([reading.flatten(1), writing.flatten(1)], dim=1)
 
     def _embed(self, _: Tensor, symbols: Tensor, positions: Tensor | None = None) -> Tensor:
         """The 2N + 1 distinct inputs to the first layer, (model, width, token)."""
@@ -83,7 +119,7 @@ class Population:
     ) -> Tensor:
         """The first layer's attention: a table of scores, less the tokens that a string lacks."""
         kind, holds = self.layer.attention.kind, self.holds[:, asking]
-        seen = self._before(tokens)
+        seen = self.before(tokens)
         queries, keys, values = (self._by_head(matrix @ seen) for matrix in (query, key, value))
         table = keys.mT @ queries / math.sqrt(keys.shape[2])
         scores = (table @ holds.flatten(1)).unflatten(-1, holds.shape[1:])
@@ -101,7 +137,7 @@ class Population:
     def _attend(
         self, asking: slice, states: Tensor, query: Tensor, key: Tensor, value: Tensor, out: Tensor
     ) -> Tensor:
-        kind, seen = self.layer.attention.kind, self._before(states)
+        kind, seen = self.layer.attention.kind, self.before(states)
         queries = self._by_head(_times(query, seen[:, :, asking]))
         queries = queries / math.sqrt(queries.shape[2])
         if queries.shape[3] == 1:
@@ -118,7 +154,7 @@ class Population:
         return self._after(states, self.layer.attention_norm)
 
     def _mlp(self, states: Tensor, up: Tensor, down: Tensor) -> Tensor:
-        change = _times(down, _times(up, self._before(states)).relu_())
+        change = _times(down, _times(up, self.before(states)).relu_())
         return self._after(change.add_(states), self.layer.mlp_norm)
 
     def _read_out(self, states: Tensor, readout: Tensor) -> Tensor:
@@ -127,7 +163,8 @@ class Population:
     def _by_head(self, rows: Tensor) -> Tensor:
         return rows.unflatten(1, (self.layer.attention.heads, -1))
 
-    def _before(self, states: Tensor) -> Tensor:
+    def before(self, states: Tensor) -> Tensor:
+        """What attention or an MLP reads of its input."""
         norm = self.layer.mlp_norm
         return _normalise(states.clone(), norm) if self.layer.norm == "pre" else states
 
@@ -135,15 +172,29 @@ class Population:
         return states if self.layer.norm == "pre" else _normalise(states, norm)
 
 
+def _paired_units(shapes: Sequence[torch.Size]) -> tuple[Tensor, ...]:
+    """A part for each pair of matrices: query and key, value and output, or up and down.
+
+    A unit is a row of the first with the row of the key, or else the column, that it meets.
+    """
+    units = [torch.arange(1, rows + 1)[:, None].expand(rows, columns) for rows, columns in shapes]
+    units[-1] = units[-2].T
+    return tuple(
+        torch.cat([unit.flatten() * (index // 2 == pair) for index, unit in enumerate(units)])
+        for pair in range(len(shapes) // 2)
+    )
+
+
 def _times(matrices: Tensor, states: Tensor) -> Tensor:
     return torch.bmm(matrices, states.flatten(2)).unflatten(2, states.shape[2:])
 
 
 def _normalise(states: Tensor, norm: nn.LayerNorm | None) -> Tensor:
-    """Layer norm over axis 1, in place. The floor on the variance makes 0/0 zero."""
+    """Layer norm over axis 1, which overwrites `states`. The variance's floor makes 0/0 zero."""
     if norm is None:
         return states
     width = states.shape[1]
     states.sub_(states.sum(dim=1, keepdim=True), alpha=1 / width)
     variance = (states * states).sum(dim=1, keepdim=True).div_(width)
-    return states.mul_(variance.add_(max(norm.eps, torch.finfo(states.dtype).tiny)).rsqrt_())
+    factor = variance.add_(max(norm.eps, torch.finfo(states.dtype).tiny)).rsqrt_()
+    return states * factor if states.requires_grad else states.mul_(factor)

@@ -111,13 +111,18 @@ def turned(readout: Tensor, before: Tensor, after: Tensor) -> Tensor:
 
     Much of a move only rotates the features, and a readout that follows allows steps about three
     times as long. The move stays exact: a rotation preserves the normal distribution, and the
-    reverse move would apply the inverse rotation (Schönemann's solution to Procrustes' problem).
+    reverse move would apply the inverse rotation.
     """
+    return (rotation_between(before, after) @ readout[:, :, None])[:, :, 0]
+
+
+def rotation_between(before: Tensor, after: Tensor) -> Tensor:
+    """Schönemann's solution to Procrustes' problem, for each particle's states (width, …)."""
     overlap = (after.flatten(2) @ before.flatten(2).mT).nan_to_num_(0, 0, 0).cpu().double()
     # Directions that no feature takes stay where they are.
     ridge = 1e-5 * torch.linalg.matrix_norm(overlap, keepdim=True)
     left, _, right = torch.linalg.svd(overlap + ridge * torch.eye(overlap.shape[1]))
-    return ((left @ right).to(readout) @ readout[:, :, None])[:, :, 0]
+    return (left @ right).to(after)
 
 
 class _Swarm:

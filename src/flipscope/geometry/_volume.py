@@ -28,15 +28,19 @@ from flipscope.core import (
 )
 from flipscope.geometry._architectures import build
 from flipscope.geometry._choices import SCORES, check_volume_bits
+from flipscope.geometry._last_matrix import LastMatrix
 from flipscope.geometry._population import Population
 from flipscope.geometry._recogniser import Recogniser
 from flipscope.geometry._result import Repeat, Volume
 from flipscope.geometry._splitting import Descent, Shortfall, outputs, split
+from flipscope.geometry._tempering import temper
 from flipscope.runtime import resolve_device
 
 _MAX_BYTES = 4 * 2**30
 _NOISY_SPREAD = 0.5  # The standard deviation of the repeats, in log₁₀.
 _NEGLIGIBLE = 0.01
+_CHANCE_BITS, _CHANCE_PARTICLES = 8, 100
+_BATCH_NUMBERS = 2**20
 
 
 def volume(
@@ -58,14 +62,18 @@ def volume(
     """Estimate the chance that a `Recogniser` drawn by `initialise` recognises `function`.
 
     It does so when its logit is above `margin` wherever the function is 1, and below -`margin`
-    elsewhere. The estimate is the mean of independent runs of adaptive multilevel splitting.
+    elsewhere. The estimate is the mean of independent runs, each of which evolves many models.
 
     Args:
         function: Of up to 12 bits: every string is checked.
         score: What the levels are levels of. `errors` counts the wrong strings; `strings` adds
-            them one at a time, in order. Agreement between the two is a check on both.
-        particles: Models in each run. The default falls from 1,000 to 250 as strings get longer.
-        sweeps: Moves of every block of weights for each halving of the volume.
+            them one at a time, in order. `chance` integrates the last MLP's second matrix out, and
+            follows the chance that it makes a model right. That reaches far smaller volumes, but
+            needs Gaussian weights and at most 8 bits. Agreement between two is a check on both.
+        particles: Models in each run. The default falls from 1,000 to 250 as strings get longer,
+            and is 100 for `chance`.
+        sweeps: Moves of every block of weights for each halving of the volume, or for `chance` of
+            the effective number of models.
         repeats: Independent runs, from whose spread the interval comes.
         floor: A run stalls when its log₁₀ volume falls below this.
         options: Those of `Recogniser`. Here the default width is 8.
@@ -88,19 +96,24 @@ def volume(
     sweeps, seed = whole_number("sweeps", sweeps), whole_number("seed", seed, minimum=0)
     if not -300 <= floor < 0:
         raise InputError(f"floor is a log₁₀ volume from -300 to below 0, not {floor!r}.")
-    if particles is None:
+    if tempered := one_of("score", score, SCORES) == "chance":
+        particles = _CHANCE_PARTICLES if particles is None else particles
+    elif particles is None:
         particles = min(1000, max(250, 2**19 // ((bits + 1) << bits)))
     particles = whole_number("particles", particles, minimum=20)
     model, prior = build("transformer", bits, init, scale, {"width": 8, **options})
     _check_memory(model, bits, particles)
+    if tempered:
+        _check_chance(bits, init)
 
     device, strings = resolve_device(device), torch.from_numpy(cube(bits))
     exact = Population(copy.deepcopy(model).double(), strings, init, scale)
     population = Population(model.to(device), strings, init, scale)
-    shortfall = scorer(one_of("score", score, SCORES), function.table(), margin)
+    effort = {"particles": particles, "sweeps": sweeps, "floor": floor, "device": device}
+    run_once = partial(_tempered if tempered else partial(_split, score), population, exact)
 
     def show(repeat: int, descent: Descent) -> None:
-        done = max(0.0, 1 - descent.path[-1][0] / descent.path[0][0])
+        done = max(0.0, 1 - descent.path[-1][0] / (1 if tempered else descent.path[0][0]))
         stage = f"Repeat {repeat + 1} of {repeats}, at 1e{descent.log10:.0f}"
         if progress is not None:
             progress(stage, repeat + done, repeats)
@@ -109,17 +122,8 @@ def volume(
     notes, interrupted = list(function._warnings), False
     try:
         for repeat in range(repeats):
-            descent = split(
-                population.stages,
-                shortfall,
-                particles=particles,
-                sweeps=sweeps,
-                floor=floor,
-                seed=derive_seed(seed, "volume", repeat),
-                device=device,
-                on_level=partial(show, repeat),
-            )
-            finished.append((_confirmed(descent, exact, shortfall), descent.hits))
+            own = {"seed": derive_seed(seed, "volume", repeat), "on_level": partial(show, repeat)}
+            finished.append(run_once(function.table(), margin, **effort, **own))
             if 2 * sum(run.stall is not None for run, _ in finished) > repeats:
                 break  # The rest couldn't change the outcome.
     except KeyboardInterrupt:
@@ -129,7 +133,7 @@ def volume(
         notes.append(f"Partial: interrupted after {len(finished)} of {repeats} repeats.")
 
     runs, hits = [run for run, _ in finished], sum(count for _, count in finished)
-    status, estimate, interval = combine(runs, particles)
+    status, estimate, interval = combine(runs, None if tempered else particles)
     bound = math.log10(binomial_interval(hits, particles * len(runs))[1])
     if estimate is not None and interval is not None and estimate < bound < interval[1]:
         interval = (interval[0], bound)
@@ -154,9 +158,39 @@ def volume(
         seconds=time.perf_counter() - started,
         partial=interrupted,
         versions=versions("torch"),
-        warnings=notes + _warnings(status, runs),
+        warnings=notes
+        + _warnings(
+            status, runs, init.endswith("gaussian") and bits <= _CHANCE_BITS and not tempered
+        ),
     )
     return announced(result)
+
+
+def _split(
+    score: str,
+    population: Population,
+    exact: Population,
+    table: np.ndarray,
+    margin: float,
+    **run: Any,
+) -> tuple[Repeat, int]:
+    """One run of splitting, and how many of its first models recognised `table`."""
+    shortfall = scorer(score, table, margin)
+    descent = split(population.stages, shortfall, **run)
+    return _confirmed(descent, exact, shortfall), descent.hits
+
+
+def _tempered(
+    population: Population, exact: Population, table: np.ndarray, margin: float, **run: Any
+) -> tuple[Repeat, int]:
+    """One run of tempering, and how many of its first models recognised `table`."""
+    signs = torch.from_numpy(2.0 * table - 1)
+    steering, checking = (LastMatrix(each, signs, margin) for each in (population, exact))
+    numbers = len(table) * population.length * population.layer.up.out_features
+    batch = max(1, _BATCH_NUMBERS // numbers)
+    descent = temper(steering.stages, checking.estimate, steering.hits, batch=batch, **run)
+    log10 = None if descent.stall else min(descent.log10, 0.0)
+    return Repeat(log10_volume=log10, stall=descent.stall, path=_rounded(descent)), descent.hits
 
 
 def scorer(score: str, table: np.ndarray, margin: float) -> Shortfall:
@@ -185,12 +219,13 @@ def scorer(score: str, table: np.ndarray, margin: float) -> Shortfall:
 
 
 def combine(
-    runs: Sequence[Repeat], particles: int
+    runs: Sequence[Repeat], particles: int | None = None
 ) -> tuple[Literal["converged", "noisy", "stalled"], float | None, Interval | None]:
     """The status, and the estimate and its interval in log₁₀.
 
     A run's estimate only falls as it goes on. So stalled runs can be passed over if they are the
     minority and had already sunk far below the rest: finishing them would change nothing.
+    Give `particles` for runs of splitting, which may have been plain counting.
     """
     finished = [10**run.log10_volume for run in runs if run.log10_volume is not None]
     sunk = [10 ** run.path[-1][1] for run in runs if run.log10_volume is None]
@@ -198,7 +233,7 @@ def combine(
         return "stalled", None, None
     mean = sum(finished) / len(runs)
     logs = np.log10(finished + sunk)
-    if all(len(run.path) == 1 for run in runs):  # Nothing was split: this was plain counting.
+    if particles and all(len(run.path) == 1 for run in runs):  # Nothing was split.
         draws = particles * len(runs)
         low, high = np.log10(binomial_interval(min(mean * draws, draws), draws))
     else:
@@ -234,7 +269,7 @@ def log10_mean_interval(log10_values: np.ndarray) -> Interval:
 
 def _confirmed(descent: Descent, exact: Population, shortfall: Shortfall) -> Repeat:
     """Count only what holds in float64: a search this deep can find lucky rounding errors."""
-    path = [(round(level, 6), round(log10, 4)) for level, log10 in descent.path]
+    path = _rounded(descent)
     if descent.stall:
         return Repeat(log10_volume=None, stall=descent.stall, path=path)
     parts = zip(*(block.cpu().double().split(16) for block in descent.normals), strict=True)
@@ -245,22 +280,40 @@ def _confirmed(descent: Descent, exact: Population, shortfall: Shortfall) -> Rep
     return Repeat(log10_volume=descent.log10 + math.log10(share), stall=None, path=path)
 
 
-def _warnings(status: str, runs: Sequence[Repeat]) -> list[str]:
+def _rounded(descent: Descent) -> list[tuple[float, float]]:
+    return [(round(level, 6), round(log10, 4)) for level, log10 in descent.path]
+
+
+def _warnings(status: str, runs: Sequence[Repeat], chance_would_do: bool) -> list[str]:
+    hint = ' The score "chance" usually converges sooner.' if chance_would_do else ""
     stalls = [run.stall for run in runs if run.stall]
     stalled = f"{len(stalls)} of {len(runs)} repeats stalled ({'; '.join(sorted(set(stalls)))})"
     if status == "stalled":
         return [
             f"{stalled}, so there is no estimate, and the depth reached is not a bound. The model "
-            "may be unable to recognise the function; otherwise try more particles or sweeps, the "
-            "other score, or a lower floor."
+            "may be unable to recognise the function; otherwise try more particles or sweeps, "
+            f"another score, or a lower floor.{hint}"
         ]
     found = [f"{stalled}, too far below the others to change the mean."] if stalls else []
     if status == "noisy":
         found.append(
             "The repeats differ by more than a factor of 3, so their mean is probably too low: "
-            "rely on the interval's lower end. More particles or sweeps narrow it."
+            f"rely on the interval's lower end. More particles or sweeps narrow it.{hint}"
         )
     return found
+
+
+def _check_chance(bits: int, init: str) -> None:
+    if not init.endswith("gaussian"):
+        raise InputError(
+            f'The score "chance" integrates normal weights out, so it can\'t take {init} ones. '
+            'Use the score "errors", or gaussian or xavier-gaussian weights.'
+        )
+    if bits > _CHANCE_BITS:
+        raise InputError(
+            f'The score "chance" stops at {_CHANCE_BITS} bits, not {bits}: every move factors a '
+            'matrix with a row for each string. Use the score "errors".'
+        )
 
 
 def _check_memory(model: Recogniser, bits: int, particles: int) -> None:

@@ -1,5 +1,7 @@
 """The model, the functions and their lengths."""
 
+from typing import Annotated
+
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from flipscope.studies.spec import Settings
@@ -15,6 +17,28 @@ class Model(Settings):
     scale: PositiveFloat = 1.0
 
 
+COVERED = Model(width=24, heads=4, init="xavier-gaussian", scale=2.0)
+"""Köver et al.'s bound on K_0 needs a width above 10 × layers + 1, and ε = 0."""
+MARGIN = 0.01
+
+Repeats = Annotated[int, Field(ge=2, multiple_of=2)]
+
+
+class Sampling(Settings):
+    particles: int = Field(32, ge=20, description="Models in a run by the score `chance`.")
+    splitting_particles: int = Field(200, ge=20, description="Models in a run by `errors`.")
+    repeats: Repeats = Field(6, description="Independent runs behind each estimate.")
+    sweeps: PositiveInt = Field(
+        4, description="For `chance`. PARITY and random functions get twice as many beyond 4 bits."
+    )
+
+
+class Prior(Settings):
+    init: str = Field("gaussian", description="Another initialisation of the same model.")
+    scale: PositiveFloat = Field(1.0, description="Its scale.")
+    lengths: tuple[PositiveInt, ...] = Field((3, 5), description="For FIRST and MAJORITY.")
+
+
 class Config(Settings):
     model: Model = Field(Model(), description="The transformer and its initialisation.")
     margin: NonNegativeFloat = Field(0.0, description="How far past zero every logit must be.")
@@ -27,7 +51,8 @@ class Config(Settings):
             "sparse-majority": (5, 7),
             "sparse-parity": (5, 7),
         },
-        description="The bits at which each family is measured. Sparse ones use the first three.",
+        description="The bits at which each family is measured. Sparse ones use the first three. "
+        "With `sampling`, each entry of `random` is another balanced function.",
     )
     checks: dict[str, PositiveInt] = Field(
         {"majority": 5, "parity": 3}, description="Where to measure again with the other score."
@@ -38,25 +63,50 @@ class Config(Settings):
     sweeps: PositiveInt = Field(1, description="Moves for each halving of the volume.")
     repeats: int = Field(8, ge=2, description="Independent runs behind each estimate.")
     seed: int = Field(0, description="Fixes every random draw.")
+    sampling: Sampling | None = Field(
+        None,
+        description="Use the score `chance` wherever the MLP has a unit for each string. This takes "
+        "the place of effort, sweeps and repeats.",
+    )
+    other_priors: tuple[Prior, ...] = Field(
+        (), description="Where to compare MAJORITY and FIRST again."
+    )
 
 
 PRESETS = {
     "quick": Config(
-        lengths={"constant": (2, 3), "first": (2, 3), "majority": (1, 3), "parity": (1, 2)},
+        model=Model(width=12, layers=1, heads=4, init="xavier-gaussian", scale=2.0),
+        margin=MARGIN,
+        lengths={"first": (1, 3), "majority": (1, 3), "parity": (2, 3), "random": (3,)},
         checks={"majority": 3},
-        effort=0.15,
-        repeats=4,
+        sampling=Sampling(sweeps=2, repeats=4),
+        other_priors=(Prior(lengths=(3,)),),
     ),
-    "full": Config(),
+    "full": Config(
+        model=COVERED,
+        margin=MARGIN,
+        lengths={
+            "first": (3, 5, 7),
+            "majority": (3, 5, 7),
+            "parity": (3, 4, 5, 6),
+            "random": (3, 3, 3, 4, 4, 4, 5),
+        },
+        checks={"first": 5, "majority": 5},
+        sampling=Sampling(),
+        other_priors=(Prior(init="xavier-gaussian"), Prior()),
+    ),
     "paper": Config(
-        model=Model(width=24),
+        model=COVERED,
+        margin=MARGIN,
         lengths={
             **dict.fromkeys(("constant", "first", "majority"), (3, 5, 7, 9, 11)),
-            **dict.fromkeys(("sparse-majority", "sparse-parity"), (5, 7, 9)),
-            "parity": (2, 3, 4, 5, 6),
+            "parity": (3, 4, 5, 6),
+            "random": tuple(bits for bits in (3, 4, 5, 6) for _ in range(10)),
         },
-        effort=1.0,
-        sweeps=20,
-        repeats=16,
+        checks={"first": 5, "majority": 5, "parity": 3},
+        sampling=Sampling(particles=200, splitting_particles=1000, repeats=16, sweeps=20),
+        other_priors=tuple(
+            Prior(init=init, lengths=(3, 5, 7, 9)) for init in ("xavier-gaussian", "gaussian")
+        ),
     ),
 }
