@@ -24,13 +24,17 @@ def volume(
     score: Annotated[
         str,
         typer.Option(
-            metavar="errors|strings",
-            help="Descend by the number of wrong strings, or add strings one at a time.",
+            metavar="errors|strings|chance",
+            help="Descend by the number of wrong strings, add strings one at a time, or follow "
+            "the chance that the last matrix is right, which reaches the smallest volumes.",
         ),
     ] = "errors",
     particles: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Models in a run. Default: 1,000; fewer beyond 6 bits."),
+        typer.Option(
+            metavar="N",
+            help="Models in a run. Default: 1,000; fewer beyond 6 bits; 100 for chance.",
+        ),
     ] = None,
     sweeps: Annotated[
         int, typer.Option(metavar="N", help="Moves of every weight for each halving of the volume.")

@@ -77,7 +77,7 @@ class LastMatrix:
     def _completed(
         self, normals: Tensor, states: Tensor, random: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Each estimate's log, and the stage's numbers with one of its draws of v, picked by weight."""
+        """Each estimate's log, and `normals` with one of its draws of v, picked by weight."""
         mean, hidden, direction = self._gaps(normals, states)
         covariance = _covariance(hidden)
         _, sites = _orthant.approximate(mean, covariance, self._guess(mean, hidden))

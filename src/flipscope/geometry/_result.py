@@ -77,13 +77,14 @@ class Ensemble(Record):
 
 
 class Repeat(Fields):
-    """One independent run of the splitting algorithm."""
+    """One independent run of the sampler."""
 
     log10_volume: float | None
     stall: str | None
     """Why it has no estimate."""
     path: list[tuple[float, float]]
-    """For each level: the score, and log₁₀ of the estimated chance of doing at least as well."""
+    """For each level: the score, and log₁₀ of the estimated chance of doing at least as well.
+    For the score `chance`: 1 - p, and log₁₀ of the mean of the chance to the power p."""
 
 
 class Volume(Record):

@@ -45,7 +45,7 @@ def temper(
 
     Every block is moved about `sweeps` times while the weights would lose half their effective
     number. The path's score is what the power still lacks of 1. `batch` particles run at a time.
-    `hits` counts the first particles that are in the event, from the last stage's numbers and input.
+    `hits` counts the first particles in the event, from the last stage's numbers and input.
     """
     swarm = _Swarm(stages, particles, seed, device, batch)
     descent, power = Descent(hits=hits(swarm.normals[-1], swarm.outputs[-2])), 0.0

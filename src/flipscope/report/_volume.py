@@ -10,7 +10,11 @@ from flipscope.report._page import Page, Plot, Section, Table, number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SCORES = {"errors": "wrong strings allowed", "strings": "strings still to add"}
+_SCORES = {
+    "errors": "wrong strings allowed",
+    "strings": "strings still to add",
+    "chance": "what the chance's power lacks of 1",
+}
 
 
 def page(result: Volume) -> Page:
@@ -45,7 +49,7 @@ def page(result: Volume) -> Page:
             ("Counting", f"{counted}, so log₁₀ volume is under {_bound(result)}"),
             ("Models", str(result.prior)),
             (
-                "Splitting",
+                "Sampler",
                 f"score {result.score}, particles {result.particles:,}, sweeps {result.sweeps}",
             ),
             ("Run", f"seed {result.seed}, {number(result.seconds)} s"),
@@ -66,8 +70,9 @@ def figure(result: Volume) -> "Figure":
     drawn, (descent, repeats) = panels(2)
     lines = {}
     for index, run in enumerate(result.repeats, start=1):
-        # A level just under k allows k - 1 wrong strings.
-        allowed, chances = zip(*((max(level - 1, 0), log) for level, log in run.path), strict=True)
+        # In splitting, a level just under k allows k - 1 wrong strings.
+        less = 0 if result.score == "chance" else 1
+        allowed, chances = zip(*((max(at - less, 0), log) for at, log in run.path), strict=True)
         colour = COLOURS[run.stall is not None]
         kind = "a run that stalled" if run.stall else "a run"
         (lines[kind],) = descent.plot(allowed, chances, color=colour, alpha=0.6, linewidth=1)

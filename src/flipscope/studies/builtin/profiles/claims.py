@@ -33,7 +33,7 @@ K0_LEARNING = replace(
 VOLUME_LEARNING = replace(
     K0_LEARNING,
     key="volume-learning",
-    claim="Functions of smaller volume take longer to learn, beyond what their sensitivity predicts",
+    claim="Functions of smaller volume take longer to learn, beyond what sensitivity predicts",
     paper="Köver et al.: sensitive functions aren't learnt because they fill so little of "
     "parameter space",
     quantity="the rank correlation of volume with training steps, within sets and given K_0",

@@ -23,7 +23,7 @@ FIRST_FALLS = replace(
     PARITY_FALLS,
     key="first-volume",
     claim="FIRST's volume vanishes too, though its sensitivity is only 1",
-    paper="Köver et al.: FIRST has no zero-sensitivity strings, so it has measure zero in the limit",
+    paper="Köver et al.: FIRST has no zero-sensitivity strings, and so measure zero in the limit",
     quantity="FIRST's change in log₁₀ volume for each added bit",
     smallest=-0.15,  # It halves with every two bits.
     spread=0.09,

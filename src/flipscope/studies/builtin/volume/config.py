@@ -16,6 +16,13 @@ class Model(Settings):
     init: str = "gaussian"
     scale: PositiveFloat = 1.0
 
+    def described(self) -> str:
+        return (
+            f"a post-norm transformer of width {self.width} and depth {self.layers}, with "
+            f"{self.heads} heads, {self.positions} positions and ε = {self.eps:g}, drawn from "
+            f"{self.init} weights at scale {self.scale:g}"
+        )
+
 
 COVERED = Model(width=24, heads=4, init="xavier-gaussian", scale=2.0)
 """Köver et al.'s bound on K_0 needs a width above 10 × layers + 1, and ε = 0."""
@@ -65,8 +72,8 @@ class Config(Settings):
     seed: int = Field(0, description="Fixes every random draw.")
     sampling: Sampling | None = Field(
         None,
-        description="Use the score `chance` wherever the MLP has a unit for each string. This takes "
-        "the place of effort, sweeps and repeats.",
+        description="Use the score `chance` wherever the MLP has a unit for each string. This "
+        "takes the place of effort, sweeps and repeats.",
     )
     other_priors: tuple[Prior, ...] = Field(
         (), description="Where to compare MAJORITY and FIRST again."

@@ -51,6 +51,10 @@ def measure_volume(
     """
     function = BooleanFunction.from_table([int(answer) for answer in table])
     done = json.loads(context.resumed) if context.resumed else []
+
+    def state() -> bytes:
+        return json.dumps(done).encode()
+
     for attempt in range(retries + 1):
         while len(done) < repeats * (attempt + 1):
             context.progress(len(done) % repeats, repeats)
@@ -65,7 +69,7 @@ def measure_volume(
                 **options,
             )
             done += [run.model_dump(mode="json") for run in pair.repeats]
-            context.checkpoint(lambda: json.dumps(done).encode())
+            context.checkpoint(state)
         runs = [Repeat(**run) for run in done[repeats * attempt :][:repeats]]
         status, estimate, interval = combine(runs)
         if status == "converged":
