@@ -76,9 +76,9 @@ def test_tempering_finds_a_closed_form_near_1e_minus_20_from_a_wrong_approximati
     def exact(normals, _):
         return -(normals[-1].double() - 3).square().sum(dim=1) / 2
 
-    first = Stage(1, lambda z, _: z[:, :, None], units=(torch.ones(1, dtype=torch.long),))
+    first = Stage(1, lambda z, _: z[:, :, None])
     last = Stage(18, lambda z, _: 0.95 * exact([z], _) + 7, units=(torch.arange(1, 19),))
-    options = {"particles": 100, "sweeps": 12, "floor": -50, "device": torch.device("cpu")}
+    options = {"particles": 100, "sweeps": 60, "floor": -50, "device": torch.device("cpu")}
     runs = [
         temper([first, last], exact, lambda *_: 0, seed=s, batch=100, **options) for s in (0, 1)
     ]
@@ -94,7 +94,9 @@ def test_agrees_with_direct_counting():
     batches = (population.logits(drawn(population, 5000, random)) for _ in range(12))
     hits = sum(int((signs * logits > 0.1).all(dim=1).sum()) for logits in batches)
     prior = {"init": "xavier-gaussian", "scale": 1.5, "margin": 0.1}
-    result = volume(family("parity", 2), score="chance", sweeps=2, repeats=6, **prior, **options)
+    result = volume(
+        family("parity", 2), score="chance", particles=64, repeats=6, **prior, **options
+    )
     low, high = result.interval
     slack = 2 / math.sqrt(hits) / math.log(10)
     assert low - slack < math.log10(hits / 60_000) < high + slack
@@ -103,7 +105,9 @@ def test_agrees_with_direct_counting():
 
 @pytest.mark.parametrize("options", [{"positions": "none"}, {"margin": 1e3}])
 def test_an_impossible_function_stalls(options, tmp_path):
-    result = volume(family("first", 2), score="chance", layers=1, particles=20, **options)
+    result = volume(
+        family("first", 2), score="chance", layers=1, particles=20, repeats=2, **options
+    )
     assert (result.status, result.log10_volume, result.hits) == ("stalled", None, 0)
     assert "Stalled" in result.report(tmp_path / "page.html").read_text()
 

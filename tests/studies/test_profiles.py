@@ -22,7 +22,7 @@ FUNCTIONS = matched(FULL.bits, FULL.sets, FULL.each, FULL.seed)
 
 def test_the_study_runs(run_study):
     model = {"width": 8, "layers": 1}
-    summary = run_study("profiles", bits=3, model=model, learning={"steps": 20}).summary
+    summary = run_study("profiles", bits=3, sets=1, model=model, learning={"steps": 20}).summary
     assert [finding.key for finding in summary.findings] == [claim.key for claim in claims.CLAIMS]
     assert all(case["log10_volume"] < -1 for case in summary.values["functions"])
 

@@ -20,20 +20,19 @@ Case = dict[str, Any]
 
 def cases_of(outcomes: Outcomes, most_steps: int) -> list[Case]:
     """One for each function. A run that never got every string right counts as `most_steps`."""
+    runs = [outcome.values["steps"] for outcome in outcomes.of(fit)]
+    logs = np.log10([[most_steps if n is None else max(n, 1) for n in own] for own in runs])
+    # All functions share their seeds, so a seed's overall speed is no error in comparing them.
+    paired = logs - logs.mean(axis=0) + logs.mean()
     cases = []
-    for volume, training in zip(outcomes.of(measure_volume), outcomes.of(fit), strict=True):
-        runs = training.values["steps"]
-        logs = [math.log10(most_steps if steps is None else max(steps, 1)) for steps in runs]
-        mean, repeats = across(logs), [run for run in volume.values["repeats"] if run is not None]
+    for volume, steps, own in zip(outcomes.of(measure_volume), runs, paired, strict=True):
+        mean, repeats = across(own), [run for run in volume.values["repeats"] if run is not None]
         cases.append(
             {name: volume[name] for name in Function._fields}
-            | {
-                name: volume.values[name]
-                for name in ("log10_volume", "interval", "status", "retries")
-            }
+            | {name: value for name, value in volume.values.items() if name != "repeats"}
             | {"log10_steps": mean.value, "steps_interval": mean.interval}
-            | {"log10_steps_error": _error(logs), "log10_volume_error": _error(repeats)}
-            | {"unfinished": runs.count(None)}
+            | {"log10_steps_error": _error(own), "log10_volume_error": _error(repeats)}
+            | {"unfinished": steps.count(None)}
         )
     return cases
 

@@ -15,7 +15,7 @@ K0_VOLUME = Claim(
     claim="At equal average sensitivity, more zero-sensitivity strings mean more volume",
     paper="Köver et al.: the whole sensitivity profile matters, not only its average. They prove a "
     "limit for long strings, and measure no volumes",
-    quantity="the rank correlation of K_0 with volume, within sets",
+    quantity="the rank correlation of K_0 with volume within sets",
     scale="correlation",
     smallest=0.4,
     units="functions",
@@ -27,7 +27,7 @@ K0_LEARNING = replace(
     claim="At equal average sensitivity, more zero-sensitivity strings mean faster learning",
     paper="Köver et al.: functions with too few zero-sensitivity strings are hard to learn. They "
     "make no comparison at equal average sensitivity",
-    quantity="the rank correlation of K_0 with training steps, within sets",
+    quantity="the rank correlation of K_0 with training steps within sets",
     smallest=-0.4,
 )
 VOLUME_LEARNING = replace(
@@ -36,7 +36,7 @@ VOLUME_LEARNING = replace(
     claim="Functions of smaller volume take longer to learn, beyond what sensitivity predicts",
     paper="Köver et al.: sensitive functions aren't learnt because they fill so little of "
     "parameter space",
-    quantity="the rank correlation of volume with training steps, within sets and given K_0",
+    quantity="the rank correlation of volume with training steps within sets at equal K_0",
     controls=_SETS,
 )
 CLAIMS = (K0_VOLUME, K0_LEARNING, VOLUME_LEARNING)

@@ -42,7 +42,7 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
     return Summary(
         headline=(
             f"Among {config.bits}-bit functions of equal average sensitivity and balance, {first}, "
-            f"and {second}. With K_0 held fixed too, {third}."
+            f"and {second}. With K_0 held fixed too, {third}. {_finished(config, cases)}"
         ),
         showed="\n\n".join(_showed(config, cases, estimated)),
         setting=_setting(config, cases),
@@ -64,10 +64,18 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         panels=list(_panels(estimated)),
         caption=(
             "Each point is a function, with 95% intervals on the vertical axis. The first panel "
-            "has all functions as they are. In the others, each value is less the mean of its set."
+            "has all functions as they are. In the others, each value is less the mean of its set. "
+            "The steps' intervals leave out what a seed does to all functions alike."
         ),
         values={"functions": cases},
     )
+
+
+def _finished(config: Config, cases: list[Case]) -> str:
+    runs = len(cases) * config.learning.seeds
+    if unfinished := sum(case["unfinished"] for case in cases):
+        return f"Of {runs:,} training runs, {unfinished} didn't learn their function in time."
+    return f"All {runs:,} training runs learnt their function, so this is about speed, not failure."
 
 
 def _findings(cases: list[Case]) -> Iterator[Finding]:
@@ -85,16 +93,27 @@ def _findings(cases: list[Case]) -> Iterator[Finding]:
 
 
 def _showed(config: Config, cases: list[Case], estimated: list[Case]) -> Iterator[str]:
-    volume, steps = (
-        slope(own, "k0", name).map(lambda log: 10**log)
-        for own, name in ((estimated, _VOLUME), (cases, _STEPS))
+    volume, steps, by_volume = (
+        slope(own, x, y).map(lambda log: 10**log)
+        for own, x, y in (
+            (estimated, "k0", _VOLUME),
+            (cases, "k0", _STEPS),
+            (estimated, _VOLUME, _STEPS),
+        )
     )
     yield (
         f"Within a set, each further string of zero sensitivity multiplies the volume by {volume} "
-        f"and the training steps by {steps}. Over all {len(cases)} functions, with nothing held "
-        f"fixed, the steps have a rank correlation of {overall(cases, _VOLUME, _STEPS)} with "
-        f"volume and of {overall(cases, _AVERAGE, _STEPS)} with average sensitivity."
+        f"and the training steps by {steps}. Ten times the volume multiplies the steps by "
+        f"{by_volume}. Over all {len(cases)} functions, with nothing held fixed, the steps have a "
+        f"rank correlation of {overall(cases, _VOLUME, _STEPS)} with volume and of "
+        f"{overall(cases, _AVERAGE, _STEPS)} with average sensitivity."
     )
+    if estimated:
+        volumes, logs = ([case[name] for case in estimated] for name in (_VOLUME, _STEPS))
+        yield (
+            f"The functions' log₁₀ volumes run from {min(volumes):.1f} to {max(volumes):.1f}, and "
+            f"their steps from {10 ** min(logs):.0f} to {10 ** max(logs):.0f}."
+        )
     doubtful = sum(case["status"] != "converged" for case in cases)
     yield (
         (
@@ -103,9 +122,7 @@ def _showed(config: Config, cases: list[Case], estimated: list[Case]) -> Iterato
             if doubtful
             else "Every volume converged. "
         )
-        + f"Of {len(cases) * config.learning.seeds:,} training runs, "
-        f"{sum(case['unfinished'] for case in cases)} reached the limit of steps. Sampling error "
-        f"makes up {noise_share(estimated, _VOLUME):.0%} of the variance of log volume within sets "
+        + f"Sampling error makes up {noise_share(estimated, _VOLUME):.0%} of the variance of log volume within sets "
         f"and {noise_share(cases, _STEPS):.0%} of that of log steps, and can only weaken a "
         "correlation."
     )
@@ -116,9 +133,9 @@ def _setting(config: Config, cases: list[Case]) -> str:
     return (
         "K_0 counts the strings on which no single flip changes a function. There are "
         f"{len(cases)} functions of {config.bits} bits in {len(grouped(cases, set_of))} sets. "
-        "Within a set they have the same average sensitivity and the same number of strings with the "
-        "rarer answer, and differ in K_0. They are picked at random, and none is another with its "
-        "bits reordered or negated, or its answer negated.\n\n"
+        "Within a set they have the same average sensitivity and the same number of strings with "
+        "the rarer answer, and differ in K_0. They are picked at random, and none is another with "
+        "its bits reordered or negated, or its answer negated.\n\n"
         f"The model is {config.model.described()}. A function's volume is the chance that such a "
         f"draw gets every string right, by a margin of {config.margin:g}; it is the mean of "
         f"{config.sampling.repeats} runs of the sampler. Its training steps are those that "
