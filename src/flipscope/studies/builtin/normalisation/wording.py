@@ -81,7 +81,7 @@ def _norm_and_attention(images: Readings) -> Iterator[Finding]:
     closed, left = _closed(images), _gap(images, normed=True)
     measured = (
         f"Giving the rivals the ViT's norm on each patch closes {percent(closed)} of their mean "
-        "log gap to it."
+        f"log gap to it{', which is more than all of it' * (closed.side(1) == 1)}."
     )
     if closed is UNKNOWN and left is not UNKNOWN:
         yield claims.NORM.finding(closed, images.seeds, "There is no clear gap to explain.")
@@ -198,8 +198,12 @@ def _setting(judged: Sequence[Readings]) -> str:
             "changes no clean token, so one trained model gives both readings."
         )
 
-    paired = "A seed gives every model the same batches, examples and draws."
-    return "\n\n".join([*map(described, judged), f"{paired} Clipped noise is cut back to [−1, 1]."])
+    shared = (
+        "A seed gives every model the same examples and draws. Clipped noise is cut back to "
+        "[−1, 1]. The script examples/confirm_normalisation.py repeats the comparison on "
+        "Fashion-MNIST in plain PyTorch; its output is docs/findings/records/confirmation.txt."
+    )
+    return "\n\n".join([*map(described, judged), shared])
 
 
 def _differences(judged: Sequence[Readings]) -> str:
