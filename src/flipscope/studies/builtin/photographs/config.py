@@ -32,12 +32,12 @@ _CNN = ("channels-last",)
 
 class Config(Settings):
     transformer: Model = Model(
-        name="google/vit-base-patch16-224", passes=1500, shortcuts=("first-token", "draft")
+        name="google/vit-base-patch16-224", passes=1800, shortcuts=("first-token", "draft")
     )
     cnns: tuple[Model, ...] = Field(
         (
-            Model(name="microsoft/resnet-50", passes=2500, shortcuts=_CNN),
-            Model(name="microsoft/resnet-18", passes=2500, shortcuts=_CNN),
+            Model(name="microsoft/resnet-50", passes=3500, shortcuts=_CNN),
+            Model(name="microsoft/resnet-18", passes=3900, shortcuts=_CNN),
         ),
         min_length=1,
         description="The claims are about their geometric mean.",
