@@ -185,7 +185,8 @@ def _panels(cases: list[Case]) -> Iterator[Panel]:
         ]
         yield panel(
             f"Within sets: {_NAMES[x]} and {'learning' if y == _STEPS else 'volume'}",
-            *(f"{labels[name]}, less its set's mean" for name in (x, y)),
+            f"{labels[x]}, less its set's mean",
+            f"{labels[y]}, less its set's mean",
             [series("", centred(cases, x), shifted, "points", colour)],
             guides=[Guide(y=0)],
         )

@@ -239,5 +239,7 @@ def _correlations(rows: Sequence[Row], title: str, measures: Mapping[str, str]) 
         )
         for (measure, label), colour in zip(measures.items(), _OTHER_COLOURS, strict=False)
     ]
-    more = {"guides": [Guide(y=0)], "y_limits": (-1, 1)}
-    return panel(f"{title} against sensitivity", "held fixed", "rank correlation", points, **more)
+    title = f"{title} against sensitivity"
+    return panel(
+        title, "held fixed", "rank correlation", points, guides=[Guide(y=0)], y_limits=(-1, 1)
+    )

@@ -90,7 +90,7 @@ def corrupted(
 
 
 def assessing(run: Trial, data: Images, assessment: Assessment) -> Trial:
-    which = {"name": data.name, "test": data.test}
+    which: dict[str, Any] = {"name": data.name, "test": data.test}
     which |= {"kind": assessment.corruptions, "count": assessment.corrupted_images}
     needs: dict[str, Any] = {"run": run, "data": data.source()}
     needs["corrupted"] = Source(corrupted, which)
@@ -118,7 +118,7 @@ def assess(context: Context, *, assessment: Assessment) -> dict[str, Any]:
         return scale_pixels(data.train.inputs[rows]).to(context.device)
 
     probed = sample(assessment.examples, "sensitivity")
-    options = {"tokens": tokens, "seed": how.seed}
+    options: dict[str, Any] = {"tokens": tokens, "seed": how.seed}
     found: dict[str, Any] = {}
     for name, change in (("sensitivity", fs.Gaussian(assessment.sigma)), ("swap", fs.Swap())):
         reading = pinned_measure(

@@ -43,7 +43,8 @@ def curves_of(points: list[Point], **wanted: Any) -> dict[str, Curve]:
 def change(earlier: Estimate, later: Estimate) -> Estimate:
     """The difference of two log-volumes, with their intervals' arms added in quadrature."""
     assert earlier.interval and later.interval
-    (a, (a_low, a_high)), (b, (b_low, b_high)) = ((e.value, e.interval) for e in (earlier, later))
+    a, (a_low, a_high) = earlier.value, earlier.interval
+    b, (b_low, b_high) = later.value, later.interval
     down, up = math.hypot(b - b_low, a_high - a), math.hypot(b_high - b, a - a_low)
     return Estimate(b - a, (b - a - down, b - a + up))
 
