@@ -122,9 +122,9 @@ def _showed(config: Config, cases: list[Case], estimated: list[Case]) -> Iterato
             if doubtful
             else "Every volume converged. "
         )
-        + f"Sampling error makes up {noise_share(estimated, _VOLUME):.0%} of the variance of log volume within sets "
-        f"and {noise_share(cases, _STEPS):.0%} of that of log steps, and can only weaken a "
-        "correlation."
+        + f"Sampling error makes up {noise_share(estimated, _VOLUME):.0%} of the variance of log "
+        f"volume within sets and {noise_share(cases, _STEPS):.0%} of that of log steps, and can "
+        "only weaken a correlation."
     )
 
 
