@@ -67,6 +67,7 @@ def _panel(ax: Axes, panel: Panel, colours: dict[str, int]) -> None:
         longest = max((len(line) for name in names for line in name.splitlines()), default=0)
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if longest * len(names) > 50 else {}
         ax.set_xticks(range(len(names)), names, fontsize=9, **slant)
+        ax.set_xlim(-0.5, max(len(names), 1) - 0.5)
         ax.grid(False, axis="x")
     else:
         _numeric_ticks(ax, panel, [float(x) for x in places])
@@ -77,8 +78,11 @@ def _panel(ax: Axes, panel: Panel, colours: dict[str, int]) -> None:
 def _curve(ax: Axes, x: np.ndarray, series: Series, style: dict[str, Any]) -> None:
     y = np.array(series.y, dtype=float)
     dense = len(x) > _MOST_MARKERS and series.style != "points"
-    marked = series.style in ("line", "points") and not dense
-    ax.plot(x, y, linestyle=_LINES[series.style], marker="o" if marked else "", **style)
+    solid = series.style in ("line", "points")
+    # A broken line with no intervals is a reference, and has no measured points to mark.
+    marked = not dense and (solid or series.intervals is not None)
+    style |= {"marker": "o" if marked else "", "markerfacecolor": None if solid else "white"}
+    ax.plot(x, y, linestyle=_LINES[series.style], zorder=2.2, **style)
     ax.lines[-1].set(markersize=4, linewidth=1.1 if dense else 1.5)
     if dense and series.intervals is not None:
         ax.fill_between(x, *_ends(series).T, color=style["color"], alpha=0.2, linewidth=0)
