@@ -84,17 +84,18 @@ class FrontPage:
             return _ABSENT
         if found.value is None or found.interval is None:
             sys.exit(f"The front page quotes {cite}, which has no value with an interval.")
-        value, low, high = (worded(x, unit, digits) for x in (found.value, *found.interval))
-        return f"{value} ({low} to {high})"
+        return with_interval(found.value, found.interval, unit, digits)
 
     def value(self, study: str, *path: str | int, unit: str = "", digits: int = 2) -> str:
-        """A number from a summary's `values`."""
+        """A number from a summary's `values`, or a pair of a number and its interval."""
         try:
             found = self.results[study].summary.values
             for step in path:
                 found = found[step]
         except LookupError:
             return self._absent(f"{study}'s value {path}")
+        if isinstance(found, Sequence):
+            return with_interval(*found, unit, digits)
         return worded(found, unit, digits)
 
     def link(self, study: str) -> str:
@@ -136,6 +137,10 @@ def worded(value: float, unit: str, digits: int) -> str:
     """With the unit "%" or "points", a share is given in hundredths."""
     text = number(100 * value if unit in ("%", "points") else value, digits)
     return re.sub("^-", "−", text) + ("" if unit == "points" else unit)
+
+
+def with_interval(value: float, interval: Sequence[float], unit: str, digits: int) -> str:
+    return "{} ({} to {})".format(*(worded(x, unit, digits) for x in (value, *interval)))
 
 
 def study_page(result: StudyResult) -> Iterator[str]:

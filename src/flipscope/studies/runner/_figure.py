@@ -60,6 +60,10 @@ def _panel(ax: Axes, panel: Panel, colours: dict[str, int]) -> None:
         if high < 10 * low:  # Within one decade, "30" reads better than "3 × 10¹".
             ax.yaxis.set_major_formatter("{x:g}")
             ax.yaxis.set_minor_formatter("{x:g}")
+        elif high < 300 * low:
+            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.yaxis.set_minor_formatter("")
     if panel.y_limits is not None:
         ax.set_ylim(panel.y_limits)
     if named:

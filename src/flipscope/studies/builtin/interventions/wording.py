@@ -123,8 +123,10 @@ def _showed(rows: Sequence[Row], models: ByModel) -> str:
         f"{_moves(rows, Contrast('corrupted', CONTROL))}.\n\n"
         "The paper's other measure of flatness, ShOp, is the change in the logits under noise on "
         f"the weights, so it shrinks with them. The regulariser multiplies it by {of('shop')} and "
-        f"the control by {of('shop', CONTROL)}. ShPred has no such bias, and against the control "
-        f"the regulariser {_moves(rows, Contrast('shpred', against=CONTROL))}."
+        f"the control by {of('shop', CONTROL)}. ShPred counts changed predictions instead. The "
+        f"control {_moves(rows, Contrast('shpred', CONTROL))}, and against the control the "
+        f"regulariser {_moves(rows, Contrast('shpred', against=CONTROL))}. Only that last part of "
+        "any flatness can be credited to lower sensitivity."
     )
 
 

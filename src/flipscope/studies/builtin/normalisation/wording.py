@@ -48,7 +48,8 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         "dashed line has none. In the other panels, a point above 1 is a rival that is more "
         'sensitive than the transformer, and "normed" means that the rival has the norm too. '
         "Intervals are 95%, over seeds.",
-        values={each.task.data + "-text" * each.is_text: _values(each) for each in tasks},
+        values={each.task.data + "-text" * each.is_text: _values(each) for each in tasks}
+        | {"ratios": {name: r for name, r in _quoted(images, text) if r is not UNKNOWN}},
     )
 
 
@@ -123,11 +124,28 @@ def _headline(drawn: Sequence[Readings]) -> str:
     if not drawn:
         return "No transformer and rival both beat the commonest answer, so nothing is ranked."
     return " ".join(
-        f"On {title(each)}, under the paper's noise, models without attention are on average "
+        f"On {title(each)}, under the paper's noise, the authors' frozen LSTM is "
+        f"{each.ratio([AUTHORS_LSTM], AUTHORS_ENCODER)} times as sensitive as the transformer. An "
+        f"LSTM that is trained whole, and has a norm on the token, is {_fair_lstm(each)} times."
+        if each.is_text
+        else f"On {title(each)}, under the paper's noise, models without attention are on average "
         f"{_gap(each, False)} times as sensitive as the transformer, and {_gap(each, True)} times "
         "once they have its layer norm on the token."
         for each in drawn
     )
+
+
+def _fair_lstm(text: Readings) -> Estimate:
+    return text.ratio([Condition("lstm", True)], AUTHORS_ENCODER)
+
+
+def _quoted(images: Readings | None, text: Readings | None) -> Iterator[tuple[str, Estimate]]:
+    """Ratios to the transformer that no claim gives."""
+    if images:
+        yield "noise", _gap(images, False)
+        yield "swaps", _gap(images, False, Change(kind="swap"))
+    if text:
+        yield "normed LSTM", _fair_lstm(text)
 
 
 def _showed(readings: Readings) -> str:
@@ -201,7 +219,8 @@ def _setting(judged: Sequence[Readings]) -> str:
     shared = (
         "A seed gives every model the same examples and draws. Clipped noise is cut back to "
         "[−1, 1]. The script examples/confirm_normalisation.py repeats the comparison on "
-        "Fashion-MNIST in plain PyTorch; its output is docs/findings/records/confirmation.txt."
+        "Fashion-MNIST in plain PyTorch, with fresh seeds and networks of its own. Its output is "
+        "docs/findings/records/confirmation.txt."
     )
     return "\n\n".join([*map(described, judged), shared])
 

@@ -61,7 +61,7 @@ def measure(
         max_passes=model.passes,
         shortcuts=model.shortcuts,
         seed=seed,
-        progress=lambda _, done, total: context.progress(done, total),
+        progress=lambda _, done, __: context.progress(done, model.passes),
     )
     if m.per_example is None:
         raise InputError(

@@ -13,13 +13,22 @@ _Item = TypeVar("_Item")
 
 
 class Estimate(NamedTuple):
-    """A number and its 95% interval, if it has one. It prints to two digits."""
+    """A number and its 95% interval, if it has one.
+
+    It prints to two digits, or to three where two can't tell it from an end of its interval.
+
+    >>> print(Estimate(1.52, (1.31, 1.77)), Estimate(1.043, (1.004, 1.084)), sep="; ")
+    1.5 (1.3 to 1.8); 1.04 (1 to 1.08)
+    """
 
     value: float
     interval: Interval | None = None
 
     def __str__(self) -> str:
-        return "–" if self is UNKNOWN else estimate(*self, digits=2)
+        if self is UNKNOWN:
+            return "–"
+        blurred = number(self.value, 2) in (number(end, 2) for end in self.interval or ())
+        return estimate(*self, digits=3 if blurred else 2)
 
     def map(self, rising: Callable[[float], float]) -> "Estimate":
         """The estimate of a rising function of this quantity."""
