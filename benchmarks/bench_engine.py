@@ -107,7 +107,8 @@ def run():
     return [
         Table(
             "Every position once",
-            "The photographs are every fourth of a random sample, in order of margin. "
+            "Drafts save more where margins are large, so the few photographs must span the "
+            "margins fairly: they are every fourth of a random sample, sorted by margin. "
             "The baselines are a float32 loop in full batches sorted by length, at the better of "
             "two batch sizes; the same loop on a model cast to bfloat16; and Captum's "
             "`FeatureAblation`. Each is timed on slices and scaled to the whole, and the float32 "

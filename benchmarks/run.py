@@ -17,13 +17,15 @@ FIRST = ["engine", "adaptive", "prefix", "generate", "scaling"]
 INTRODUCTION = """\
 # Performance
 
-`make bench` writes this page; `make bench ONLY=engine` redoes one section. Each ratio compares
-flipscope with its baseline in the same run. The model benchmarks read SST-2 and the ImageNet
-photographs from `../shared/data`, or from the folder in `FLIPSCOPE_DATA`.
+`make bench` writes this page; `make bench ONLY=engine` redoes one benchmark. Each ratio compares
+flipscope with its baseline in the same run. A shared machine's speed drifts, so the model
+benchmarks pause flipscope at intervals to time a slice of the baseline, and don't count the pauses.
+They read SST-2 and the ImageNet photographs from `../shared/data`, or from the folder in
+`FLIPSCOPE_DATA`.
 
-Drafts in 16 bits need bfloat16 instructions or a GPU, and their gain differs much between CPUs
-that have them, so run the benchmarks on yours. Each section names its hardware. Without those
-instructions a loop in bfloat16 is slower than one in float32.
+[Drafts](measuring.md#drafts) in 16 bits need bfloat16 instructions or a GPU, and their gain differs
+much between CPUs that have them, so run the benchmarks on yours. Without those instructions a loop
+in bfloat16 is slower than one in float32. A line of hardware describes the tables above it.
 """
 
 

@@ -138,7 +138,8 @@ def _showed(rows: Sequence[Row], models: ByModel) -> str:
         f"{correlation(rows, 'shpred', of='swap')} with ShPred.\n\n"
         "Training with noise could move both measures at once. Holding augmentation and the "
         f"regulariser fixed as well leaves {correlation(rows, 'corrupted', _INTERVENTIONS)} with "
-        "corruption accuracy. Near ties raise both sensitivity and ShPred, and ShPred depends on "
+        f"corruption accuracy, and {correlation(rows, 'shpred', _INTERVENTIONS)} with ShPred. "
+        "Near ties raise both sensitivity and ShPred, and ShPred depends on "
         "the scale of the weights. Holding the margin's 10th percentile and the weights' norm "
         f"fixed as well leaves {correlation(rows, 'shpred', _NEAR_TIES)} with ShPred."
     )
