@@ -12,7 +12,7 @@ from flipscope.geometry._evaluator import Evaluator
 
 BITS, WIDTH, HEADS = 14, 64, 4
 BATCH_SIZES = (128, 512, 2048)
-TARGETS = {1: 25, 2: 3}
+LAYERS = (1, 2)
 
 
 def as_encoder(model):
@@ -41,7 +41,7 @@ def shared(model):
 @torch.no_grad()
 def run():
     strings, rows = torch.from_numpy(cube(BITS)), []
-    for layers, target in TARGETS.items():
+    for layers in LAYERS:
         model = initialise(Recogniser(width=WIDTH, heads=HEADS, layers=layers), "xavier-gaussian")
         encoder = as_encoder(model)
         baselines = {size: partial(batched, model, encoder, strings, size) for size in BATCH_SIZES}
@@ -49,12 +49,12 @@ def run():
         seconds = race({"ours": partial(shared, model), **baselines})
         ours, theirs = seconds.pop("ours"), min(seconds.values())
         times = [f"{1000 * theirs:,.0f} ms", f"{1000 * ours:,.0f} ms"]
-        rows.append([str(layers), *times, f"{theirs / ours:.1f}×", f"{target}×"])
+        rows.append([str(layers), *times, f"{theirs / ours:.1f}×"])
     method = (
         f"One model's logits on all strings of {BITS} bits: width {WIDTH}, {HEADS} heads, MLP "
         f"width {4 * WIDTH}, float32. The baseline is `nn.TransformerEncoder` with the same "
         "weights, in evaluation mode without gradients, at the best of the batch sizes "
         f"{BATCH_SIZES}. flipscope's time includes building its tables. The logits agree to 1e-4."
     )
-    columns = ["Layers", "nn.TransformerEncoder", "flipscope", "Speed-up", "Target"]
+    columns = ["Layers", "nn.TransformerEncoder", "flipscope", "Speed-up"]
     return [Table("Random ensembles", method, columns, rows)]

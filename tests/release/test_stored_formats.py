@@ -31,6 +31,7 @@ from flipscope.studies.builtin.shared.estimates import Estimate
 
 HERE = Path(__file__).resolve().parent
 SUFFIXES = {"journal": "", "checkpoint": "", "training": ".safetensors"}
+STORED_RESULTS = sorted(path for kind in RESULTS for path in HERE.glob(f"formats/{kind}-*.json"))
 
 BITS = torch.from_numpy(fs.boolean.cube(3)).float()
 PIXELS = (np.arange(6 * 8 * 8 * 3) ** 2 % 251).astype(np.uint8).reshape(6, 8, 8, 3)
@@ -96,7 +97,11 @@ def test_no_format_is_named_outside_the_list_of_versions():
             assert kind in VERSIONS, module
 
 
-@examples(*RESULTS)
+@pytest.mark.parametrize(
+    "path",
+    sorted(path for kind in RESULTS for path in HERE.glob(f"formats/{kind}-*.json")),
+    ids=lambda path: path.name,
+)
 def test_a_result_opens_whole_and_redraws(path, cli, tmp_path):
     assert cli("report", path, "--out", tmp_path).status == 0
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -257,6 +262,22 @@ def results():
     }
 
 
+def variants():
+    """Results with fields or values that the first example of their kind lacks."""
+    rows = torch.randn(40, 3, generator=torch.Generator().manual_seed(0))
+    noise, first = fs.Gaussian(1.0), fs.BooleanFunction.from_family("first", 2)
+
+    def good(texts):
+        return ["good" in text for text in texts]
+
+    return {
+        "measurement-drafts": fs.measure(linear(), rows, noise, error=0.1, shortcuts=["gradient"]),
+        "measurement-screened": fs.measure(linear(), rows, noise, draws=5, shortcuts=["bfloat16"]),
+        "measurement-stochastic": fs.measure(good, TEXTS, fs.Typo(), stochastic=True, draws=2),
+        "volume-chance": geometry.volume(first, score="chance", particles=20, repeats=2, layers=1),
+    }
+
+
 def write_missing():
     path = {kind: example(kind, version) for kind, version in VERSIONS.items()}
     write_checkpoints(path["checkpoint"])
@@ -267,6 +288,10 @@ def write_missing():
     run.until(steps=3)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         contents = {kind: f"{result.to_json()}\n".encode() for kind, result in results().items()}
+        for name, result in variants().items():
+            kind, _, variant = name.partition("-")
+            path[name] = path[kind].with_stem(f"{path[kind].stem}-{variant}")
+            contents[name] = f"{result.to_json()}\n".encode()
     contents |= {"monitor": f"{json.dumps(monitor.state_dict())}\n".encode()}
     for kind, content in (contents | {"training": run.state()}).items():
         if not path[kind].exists():
