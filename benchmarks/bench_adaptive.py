@@ -52,7 +52,7 @@ def image_row():
         return len(b.image_loop(model, rows[:batch], 16, 3.87, batch))
 
     name = "ViT-B/16, 200 photographs, 16-pixel patches, σ = 3.87, to ±5%"
-    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 220, error=0.05)
+    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 600, error=0.05)
 
 
 def text_rows():
@@ -60,11 +60,11 @@ def text_rows():
     texts = b.long_texts(model.tokenizer)
     name = "DistilBERT, 200 texts of about 250 tokens, resampled, to ±10%"
     loop = text_sampler(model, texts, "resample")
-    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 130, error=0.1)
+    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 400, error=0.1)
     texts = b.sentences()
     name, loop = "DistilBERT, SST-2 dev, σ = 1 native, to ±5%", text_sampler(model, texts, "noise")
     options = {"error": 0.05, "units": "native"}
-    yield row(name, model, texts, fs.Gaussian(1.0), loop, b.TEXT_BATCHES, 240, **options)
+    yield row(name, model, texts, fs.Gaussian(1.0), loop, b.TEXT_BATCHES, 600, **options)
 
 
 def run():
@@ -72,7 +72,7 @@ def run():
         Table(
             "To a stated precision",
             "Seed 0. Each long text joins SST-2 sentences of one sentiment. Each job has a budget "
-            "of passes worth two to four minutes of the float32 loop, times "
+            "of passes worth seven to ten minutes of the float32 loop, times "
             "`FLIPSCOPE_BENCH_SCALE`. One that runs out is marked as stopped, and is compared at "
             "the precision that it reached; ranking then takes a larger share of its time than in "
             "a whole run. For ±e, uniform sampling needs (1.96 / e)² (1 − S) / S draws, and a "
