@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 import jinja2
 
@@ -23,12 +24,9 @@ from flipscope.studies import SUPERSEDED, Finding, StudyResult, paragraphs, run_
 
 FOLDER = Path(__file__).parent / "findings"
 TEMPLATE = FOLDER / "README.md.jinja"
-STRICT = False
-"""Whether a finding that the front page cites must exist, and each row have its plain answer."""
 
 LEAD_STUDY, LEAD_PANELS, LEAD_FIGURE = "normalisation", 2, "sensitivity-against-sigma"
 GENERATED = "<!-- Written by docs/build_findings.py from {}. Don't edit it by hand. -->"
-_ABSENT = "\0"
 
 
 def records() -> dict[str, StudyResult]:
@@ -47,41 +45,27 @@ class FrontPage:
     """What the template can call. It cites a finding as "study:key"."""
 
     results: dict[str, StudyResult]
-    strict: bool = STRICT
     cited: set[str] = field(default_factory=set)
 
     def render(self, template: str) -> str:
-        """A row or a paragraph is left out if it cites something that isn't published."""
         environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
-        names = ("row", "estimate", "value", "link", "lead_figure", "other_studies")
+        names = ("row", "estimate", "value", "link", "other_studies")
         text = environment.from_string(template).render(
             {name: getattr(self, name) for name in names},
             generated=GENERATED.format(f"{TEMPLATE.name} and records/"),
+            lead_figure=f"figures/{LEAD_FIGURE}.png",
         )
-        text = re.sub(rf"^\|.*{_ABSENT}.*\n?", "", text, flags=re.MULTILINE)
-        return joined(part for part in paragraphs(text) if _ABSENT not in part)
+        return joined(paragraphs(text))
 
     def row(
-        self,
-        source: str,
-        cite: str,
-        claim: str,
-        answer: str = "",
-        written_for: str = "",
-        measured: str = "",
+        self, source: str, cite: str, claim: str, answer: str, written_for: str, measured: str
     ) -> str:
-        if bool(answer) != bool(written_for) or (self.strict and not answer):
-            sys.exit(f"The row of {cite} needs its `answer`, and the verdict it is `written_for`.")
-        if (found := self._finding(cite, written_for)) is None:
-            return f"|{_ABSENT}"
-        verdict = f"**{found.answer.capitalize()}.** {answer}".strip()
-        link = self.link(cite.partition(":")[0])
-        return table_row([source, claim, verdict, measured or escaped(found.measured), link])
+        verdict = f"**{self._finding(cite, written_for).answer.capitalize()}.** {answer}"
+        return table_row([source, claim, verdict, measured, self.link(cite.partition(":")[0])])
 
     def estimate(self, cite: str, written_for: str = "", unit: str = "", digits: int = 2) -> str:
         """A finding's value and its interval."""
-        if (found := self._finding(cite, written_for)) is None:
-            return _ABSENT
+        found = self._finding(cite, written_for)
         if found.value is None or found.interval is None:
             sys.exit(f"The front page quotes {cite}, which has no value with an interval.")
         return with_interval(found.value, found.interval, unit, digits)
@@ -93,19 +77,14 @@ class FrontPage:
             for step in path:
                 found = found[step]
         except LookupError:
-            return self._absent(f"{study}'s value {path}")
+            absent(f"{study}'s value {path}")
         if isinstance(found, Sequence):
             return with_interval(*found, unit, digits)
         return worded(found, unit, digits)
 
     def link(self, study: str) -> str:
         self.cited.add(study)
-        return f"[{study}]({study}.md)" if study in self.results else self._absent(study)
-
-    def lead_figure(self, description: str) -> str:
-        if LEAD_STUDY not in self.results:
-            return self._absent(LEAD_STUDY)
-        return f"![{description}](figures/{LEAD_FIGURE}.png)"
+        return f"[{study}]({study}.md)" if study in self.results else absent(study)
 
     def other_studies(self) -> str:
         """The studies that nothing above links to, so that each page can be reached."""
@@ -114,23 +93,20 @@ class FrontPage:
             ["Study", "Question"], [[self.link(r.study), escaped(r.question)] for r in others]
         )
 
-    def _finding(self, cite: str, written_for: str) -> Finding | None:
+    def _finding(self, cite: str, written_for: str) -> Finding:
         study, _, key = cite.partition(":")
         findings = self.results[study].summary.findings if study in self.results else ()
-        found = next((finding for finding in findings if finding.key == key), None)
-        if found is None:
-            self._absent(cite)
-        elif written_for not in ("", found.answer):
+        found = next((finding for finding in findings if finding.key == key), None) or absent(cite)
+        if written_for not in ("", found.answer):
             sys.exit(
                 f'The words on {cite} were written for "{written_for}", but its record says '
                 f'"{found.answer}". Rewrite them in {TEMPLATE}.'
             )
         return found
 
-    def _absent(self, what: str) -> str:
-        if self.strict:
-            sys.exit(f"The front page cites {what}, which isn't in {FOLDER / 'records'}.")
-        return _ABSENT
+
+def absent(what: str) -> NoReturn:
+    sys.exit(f"The front page cites {what}, which isn't in {FOLDER / 'records'}.")
 
 
 def worded(value: float, unit: str, digits: int) -> str:
@@ -148,6 +124,7 @@ def study_page(result: StudyResult) -> Iterator[str]:
     yield f"# {escaped(result.question)}"
     yield GENERATED.format(f"records/{name}.json")
     yield from prose(summary.headline)
+    yield "The [glossary](../glossary.md) explains the terms on this page."
     if summary.panels:
         yield f"![The figure of the study {name}](figures/{name}.png)"
         yield from prose(summary.caption)
@@ -166,6 +143,8 @@ def study_page(result: StudyResult) -> Iterator[str]:
             yield f"## {title}"
             yield from prose(text)
     yield "## Rules"
+    if any(finding.power is not None for finding in summary.findings):
+        yield "Power is the chance of detecting the smallest effect that matters."
     yield table(
         ["Claim", "What the paper says", "Rule"],
         [[*map(escaped, (f.claim, f.paper, f.rule))] for f in summary.findings],

@@ -76,6 +76,7 @@ def test_the_first_token_shortcut_and_ranking_work_on_a_vit(models, pictures):
     assert fast.flips == plain.flips > 0
 
 
+@pytest.mark.filterwarnings("ignore:The noise has saturated")
 def test_embeddings_of_an_image_model_can_be_ranked(models, pictures):
     options = {"tokens": fs.Embeddings("vit.embeddings")}
     every = fs.measure(models[1], pictures, fs.Gaussian(9), draws=50, **options)

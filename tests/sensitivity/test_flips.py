@@ -202,7 +202,7 @@ def test_flips_follow_a_result_that_is_saved_moved_or_copied(tmp_path):
 
 
 def test_a_result_without_flips_says_why(cube):
-    stored = next((Path(__file__).parents[1] / "release" / "formats").glob("measurement*"))
+    stored = Path(__file__).parents[1] / "release" / "formats" / "measurement-1.json"
     with pytest.raises(fs.InputError, match=r"no record of its flips.*only counted"):
         fs.load(stored).flip_table()
     with pytest.raises(fs.InputError, match="record_flips=False"):

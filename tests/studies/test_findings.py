@@ -21,7 +21,7 @@ def test_the_pages_are_up_to_date():
 
 def test_the_current_studies_are_published_and_no_others():
     current = QUESTIONS.keys() - SUPERSEDED.keys()
-    assert RECORDS.keys() == current if BUILD["STRICT"] else RECORDS.keys() <= current
+    assert RECORDS.keys() == current
     figures = {path.stem for path in FOLDER.glob("figures/*")}
     assert figures - {BUILD["LEAD_FIGURE"]} == RECORDS.keys()
 
@@ -58,42 +58,40 @@ def test_a_new_version_or_setting_of_a_trial_is_noticed_without_its_data(walks):
 def published(**fields):
     judged = {"key": "gap", "value": -0.125, "interval": (-0.2, 0.05), "verdict": "undecided"}
     found = Finding(claim="A gap", paper="", measured="a|b", **judged)
-    summary = Summary(headline="Maybe.", findings=[found], values={"seeds": [8]}, **fields)
+    values = {"seeds": [8], "ratio": (2.04, (1.5, 3.1))}
+    summary = Summary(headline="Maybe.", findings=[found], values=values, **fields)
     return RECORDS["grokking"].model_copy(update={"study": "s", "summary": summary})
 
 
-def front(template, strict=False):
-    return BUILD["FrontPage"]({"s": published()}, strict).render(template)
+def front(template):
+    return BUILD["FrontPage"]({"s": published()}).render(template)
 
 
 def test_the_front_page_takes_its_numbers_from_the_records():
     template = '{{ estimate("s:gap", unit="%", digits=3) }} on {{ value("s", "seeds", 0) }}'
     assert front(template) == "−12.5% (−20% to 5%) on 8\n"
-    row = '{{ row("Us", "s:gap", "A gap.", answer="Too close.", written_for="unresolved") }}'
-    assert front(row) == "| Us | A gap. | **Unresolved.** Too close. | a\\|b | [s](s.md) |\n"
+    assert front('{{ value("s", "ratio") }}') == "2 (1.5 to 3.1)\n"
+    row = '{{ row("Us", "s:gap", "A gap.", "Too close.", "unresolved", "Little.") }}'
+    assert front(row) == "| Us | A gap. | **Unresolved.** Too close. | Little. | [s](s.md) |\n"
 
 
 @pytest.mark.parametrize(
     ("template", "cause"),
     [
-        ('{{ row("", "s:gap", "", answer="Yes.", written_for="holds") }}', 'says "unresolved"'),
+        ('{{ row("", "s:gap", "", "Yes.", "holds", "") }}', 'says "unresolved"'),
         ('{{ estimate("s:gap", written_for="holds") }}', 'says "unresolved"'),
-        ('{{ row("", "s:gap", "", answer="Yes.") }}', "written_for"),
+        ('{{ estimate("s:other") }}', "cites s:other"),
+        ('{{ value("s", "other") }}', "cites s's value"),
+        ('{{ link("t") }}', "cites t"),
     ],
 )
-def test_words_written_for_another_verdict_stop_the_build(template, cause):
+def test_words_that_the_records_dont_bear_out_stop_the_build(template, cause):
     with pytest.raises(SystemExit, match=cause):
         front(template)
 
 
-def test_what_cites_an_unpublished_finding_is_left_out_or_refused():
-    row = '{{ row("", "s:other", "", answer="Yes.", written_for="holds") }}'
-    template = f'| a |\n{row}\n| b |\n\nIt is\n{{{{ estimate("t:gap") }}}}.\n\nThe end.'
-    assert front(template) == "| a |\n| b |\n\nThe end.\n"
-    with pytest.raises(SystemExit, match="cites s:other"):
-        front(template, strict=True)
-
-
 def test_a_studys_page_keeps_paragraphs_and_text_as_text():
-    page = BUILD["pages"]({"s": published(showed="One *a*\nline.\n\n<b>[Two](x).")})["s.md"]
+    parts = BUILD["study_page"](published(showed="One *a*\nline.\n\n<b>[Two](x)."))
+    page = BUILD["joined"](parts)
+    assert "| a\\|b |" in page
     assert "## What it showed\n\nOne \\*a\\* line.\n\n\\<b>[Two]\\(x).\n" in page

@@ -81,6 +81,11 @@ def _moves(rows: Sequence[Row], contrast: Contrast) -> str:
 
 def _measured(rows: Sequence[Row], contrast: Contrast) -> str:
     subject = "the regulariser" if contrast.arm == REGULARISER else contrast.arm
+    if contrast.measure == "shpred":
+        return (
+            f"The regulariser {_moves(rows, contrast)}, and a control that only shrinks the logits "
+            f"{_moves(rows, Contrast('shpred', CONTROL))}."
+        )
     if contrast.against == NONE:
         return f"{subject.capitalize()} {_moves(rows, contrast)}."
     return f"Against a control that only shrinks the logits, {subject} {_moves(rows, contrast)}."
@@ -125,8 +130,8 @@ def _showed(rows: Sequence[Row], models: ByModel) -> str:
         f"the weights, so it shrinks with them. The regulariser multiplies it by {of('shop')} and "
         f"the control by {of('shop', CONTROL)}. ShPred counts changed predictions instead. The "
         f"control {_moves(rows, Contrast('shpred', CONTROL))}, and against the control the "
-        f"regulariser {_moves(rows, Contrast('shpred', against=CONTROL))}. Only that last part of "
-        "any flatness can be credited to lower sensitivity."
+        f"regulariser {_moves(rows, Contrast('shpred', against=CONTROL))}. Lower sensitivity "
+        "explains a flatter minimum only if that last ratio is below 1."
     )
 
 

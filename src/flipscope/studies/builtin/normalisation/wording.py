@@ -126,7 +126,8 @@ def _headline(drawn: Sequence[Readings]) -> str:
     return " ".join(
         f"On {title(each)}, under the paper's noise, the authors' frozen LSTM is "
         f"{each.ratio([AUTHORS_LSTM], AUTHORS_ENCODER)} times as sensitive as the transformer. An "
-        f"LSTM that is trained whole, and has a norm on the token, is {_fair_lstm(each)} times."
+        f"LSTM that is trained whole, and has a norm on the token, is {_fair_lstm(each)} times as "
+        "sensitive."
         if each.is_text
         else f"On {title(each)}, under the paper's noise, models without attention are on average "
         f"{_gap(each, False)} times as sensitive as the transformer, and {_gap(each, True)} times "
@@ -160,7 +161,8 @@ def _showed(readings: Readings) -> str:
         lstm, frozen = Condition("lstm", False), Condition("frozen-lstm", False)
         sentences += [
             "Freezing the LSTM's embeddings and classifier makes it "
-            f"{readings.ratio([frozen], lstm)} times as sensitive. Trained whole, it has "
+            f"{readings.ratio([frozen], lstm)} times as sensitive, though the two also differ in "
+            "size and accuracy, as the tables show. Trained whole, it has "
             f"{readings.ratio([lstm], base)} times the normed encoder's sensitivity under the "
             "paper's noise, and "
             f"{readings.ratio([lstm], base, Change(kind='typo'))} times under typos."

@@ -1,10 +1,12 @@
 """The findings, tables and figure."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from flipscope.studies.spec import Outcomes, Panel, Summary, Table
 
-from ..shared.builders import listed, panel, series, table
+from ..shared.builders import panel, series, table
 from ..shared.colours import COLOUR
 from ..shared.estimates import Estimate
 from . import claims
@@ -25,6 +27,10 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         _short(model): rates.product({(model.name, loud): 1, (model.name, usual): -1})
         for model in config.models
     }
+    own_leads = {
+        _short(cnn): rates.product({(cnn.name, usual): 1, (config.transformer.name, usual): -1})
+        for cnn in config.cnns
+    }
     accuracy = {
         _short(model): f"{np.mean([o.values['accuracy'] for o in outcomes.of(model=model)]):.0%}"
         for model in config.models
@@ -33,13 +39,15 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         headline=f"On {rates.photos:,} photographs, the CNNs ({cnns}) are {lead} times as "
         f"sensitive as {vit} under the paper's noise, and {swapped} times under swaps.",
         showed=(
-            f"Call that ratio the ViT's lead. It is {rates.lead(faint)} at {faint} and "
+            "Call that ratio the ViT's lead. It is a mean over the CNNs, and under the paper's "
+            f"noise it is {_each(own_leads)}.\n\n"
+            f"The lead is {rates.lead(faint)} at {faint} and "
             f"{rates.lead(loud)} at {loud}. A model whose sensitivity no longer grows with σ has "
-            f"saturated: from {usual} to {loud}, sensitivity is multiplied by {listed(growth)}.\n\n"
+            f"saturated: from {usual} to {loud}, sensitivity is multiplied by {_each(growth)}.\n\n"
             "A patch on the ViT's grid is one of its tokens, and a patch off the grid covers a "
             "quarter each of four. The CNNs have no such grid, so they are the control. Off the "
             f"grid, the lead under the paper's noise is {rates.lead(off_grid)}.\n\n"
-            f"The models' accuracies on these photographs are {listed(accuracy)}. A less accurate "
+            f"The models' accuracies on these photographs are {_each(accuracy)}. A less accurate "
             "model is usually less sure of its answers, which alone makes it more sensitive."
         ),
         setting=(
@@ -57,18 +65,26 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
             "models, trained on different data by different recipes, and not a sample of their "
             "kinds. They may have been trained on these photographs. Nearly all flips come from "
             "the few photographs on which a model is unsure, so 80% power for a lead of "
-            f"{claims.PAPER.smallest:g} was expected to need {claims.PAPER.needed():,} of them."
+            f"{claims.PAPER.smallest:g} was expected to need {claims.PAPER.needed():,} of them. "
+            "Only a sample of the draws is made, which lowers the power further. An estimate that "
+            "rests on few flips, as the last table shows, has only a rough interval."
         ),
         findings=[claim.finding(estimate, rates.photos) for claim, estimate in found.items()],
         tables=[_sensitivities(config, rates), _work(config, outcomes)],
         panels=[_curves(config, rates), _leads(config, rates)],
         caption="Bars are 95% intervals for other photographs like these.",
-        values={f"{name}, {change}": own.mean() for (name, change), own in rates.by_photo.items()},
+        values={f"{name}, {change}": own.mean() for (name, change), own in rates.by_photo.items()}
+        | {"leads": own_leads | {"off the grid": rates.lead(off_grid)}},
     )
 
 
 def _short(model: Model) -> str:
     return model.name.rpartition("/")[2]
+
+
+def _each(by_model: Mapping[str, object]) -> str:
+    *others, last = (f"{value} for {name}" for name, value in by_model.items())
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _sensitivities(config: Config, rates: Rates) -> Table:

@@ -22,6 +22,7 @@ _MEASURES = {
 }
 _INTERVENTIONS = (*HELD, "augmentation", "weight")
 _NEAR_TIES = (*HELD, "low_margin", "weight_norm")
+_LEARNING_RATE = (*HELD, "learning_rate")
 _HELD = {
     "nothing": (),
     "accuracy and margin": ("clean", "margin"),
@@ -29,6 +30,7 @@ _HELD = {
     "all three": HELD,
     "all three, augmentation and λ": _INTERVENTIONS,
     "all three, the margin's 10th percentile and the weights' norm": _NEAR_TIES,
+    "all three and the learning rate": _LEARNING_RATE,
 }
 _SETTINGS = {
     "width": "width",
@@ -40,7 +42,8 @@ _SETTINGS = {
     "augmentation": "augmentation's σ",
     "weight": "the regulariser's λ",
 }
-_OTHER_COLOURS = (6, 7)
+_KINDS = {"corrupted": "all corruptions", "noise": "noise", "other": "the others"}
+_OTHER_COLOURS = (6, 7, 5)
 ByModel = Mapping[str, Sequence[Row]]
 
 
@@ -83,7 +86,7 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         panels=[
             _scatter(config, models, "corrupted", "corruption accuracy (%)"),
             _scatter(config, models, "shpred", "ShPred"),
-            _correlations(rows, "Corruption accuracy", {"noise": "noise", "other": "the others"}),
+            _correlations(rows, "Corruption accuracy", _KINDS),
             _correlations(rows, "ShPred", {"shpred": ""}),
         ],
         caption="Above, each point is one model. Below are the rank correlations with sensitivity, "
@@ -113,7 +116,7 @@ def _headline(rows: Sequence[Row], findings: Sequence[Finding]) -> str:
     return (
         f"Across {len(rows)} models, at equal accuracy, margin and architecture, lower sensitivity "
         f"{robust}: its rank correlation with corruption accuracy is "
-        f"{correlation(rows, 'corrupted')}. It {flat}: with ShPred the correlation is "
+        f"{correlation(rows, 'corrupted')}. It {flat}: with sharpness (ShPred) it is "
         f"{correlation(rows, 'shpred')}."
     )
 
@@ -141,7 +144,8 @@ def _showed(rows: Sequence[Row], models: ByModel) -> str:
         f"corruption accuracy, and {correlation(rows, 'shpred', _INTERVENTIONS)} with ShPred. "
         "Near ties raise both sensitivity and ShPred, and ShPred depends on "
         "the scale of the weights. Holding the margin's 10th percentile and the weights' norm "
-        f"fixed as well leaves {correlation(rows, 'shpred', _NEAR_TIES)} with ShPred."
+        f"fixed as well leaves {correlation(rows, 'shpred', _NEAR_TIES)} with ShPred, and "
+        f"holding the learning rate fixed leaves {correlation(rows, 'shpred', _LEARNING_RATE)}."
     )
 
 

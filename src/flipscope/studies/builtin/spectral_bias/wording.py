@@ -87,7 +87,8 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         findings=[_ordering(linear)],
         tables=[
             table(
-                "Kernels (a kernel's counts allow for the number of its ratios)", _kernel_rows(arms)
+                "Kernels (the counts use intervals that are widened for the number of ratios)",
+                _kernel_rows(arms),
             ),
             table("A theorem, checked", [checked]),
             _bounds_table(groups),

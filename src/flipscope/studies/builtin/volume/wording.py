@@ -193,8 +193,9 @@ def _volume_panel(curves: dict[str, Curve], points: list[Point]) -> Panel:
 
 def _ratio_panel(ratios: dict[str, Curve]) -> Panel:
     styles = ("line", "dashed", "dotted")
+    colours = (COLOUR["majority"], COLOUR["transformer"], COLOUR["random"])
     lines = [
-        series(prior, ratio, ratio.values(), styles[index % 3], COLOUR["majority"])
+        series(prior, ratio, ratio.values(), styles[index % 3], colours[index % 3])
         for index, (prior, ratio) in enumerate(ratios.items())
         if ratio
     ]
