@@ -34,13 +34,10 @@ def sentences():
 
 
 def long_texts(tokenizer, count=200, tokens=250):
-    """Each joins sentences of one sentiment, until it has about so many tokens."""
-    data, pick = fs.data.read(DATA / "sst2" / "dev.tsv"), random.Random(0)
-    pools = {}
-    for text, label in zip(data.inputs, data.labels, strict=True):
-        pools.setdefault(str(label), []).append((text, len(tokenizer.tokenize(text))))
+    """Each joins random sentences, until it has about so many tokens."""
+    pool, pick = [(text, len(tokenizer.tokenize(text))) for text in sentences()], random.Random(0)
     texts = []
-    for pool in itertools.islice(itertools.cycle(pools.values()), count):
+    for _ in range(count):
         some = pick.sample(pool, 40)
         totals = itertools.accumulate(length for _, length in some)
         texts.append(" ".join(text for text, _ in some[: sum(n <= tokens + 10 for n in totals)]))

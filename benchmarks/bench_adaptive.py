@@ -17,13 +17,15 @@ def row(name, model, data, perturbation, loop, batches, seconds, **options):
     work = partial(fs.measure, model, data, perturbation, max_passes=budget, **options)
     m, ours, rates = b.interleaved(work, {n: partial(loop, model, n) for n in batches}, 30)
     s, (low, high) = m.sensitivity, m.interval
-    reached = max((high - low) / 2 / s, options["error"]) if s else float("inf")
+    if not s:
+        return [name, "no flips (stopped)", *["–"] * 5]
+    reached = max((high - low) / 2 / s, options["error"])
     stopped = reached > options["error"]
-    uniform = (1.96 / reached) ** 2 * (1 - s) / s + m.examples if s else m.examples
+    uniform = (1.96 / reached) ** 2 * (1 - s) / s + m.examples
     plain, cast = uniform * min(rates.values()), uniform * b.in_bfloat16(model, loop, batches[-1])
     return [
         name,
-        (f"{s:.4f} ± {reached:.1%}" if s else "no flips") + " (stopped)" * stopped,
+        f"{s:.4f} ± {reached:.1%}" + " (stopped)" * stopped,
         f"{m.passes:,} ({m.drafts:,}) / {uniform:,.0f}",
         *(f"{each:,.0f}" for each in (plain, cast, ours)),
         f"{plain / ours:.1f}×",
@@ -52,7 +54,7 @@ def image_row():
         return len(b.image_loop(model, rows[:batch], 16, 3.87, batch))
 
     name = "ViT-B/16, 200 photographs, 16-pixel patches, σ = 3.87, to ±5%"
-    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 600, error=0.05)
+    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 3000, error=0.05)
 
 
 def text_rows():
@@ -60,7 +62,7 @@ def text_rows():
     texts = b.long_texts(model.tokenizer)
     name = "DistilBERT, 200 texts of about 250 tokens, resampled, to ±10%"
     loop = text_sampler(model, texts, "resample")
-    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 400, error=0.1)
+    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 1200, error=0.1)
     texts = b.sentences()
     name, loop = "DistilBERT, SST-2 dev, σ = 1 native, to ±5%", text_sampler(model, texts, "noise")
     options = {"error": 0.05, "units": "native"}
@@ -71,8 +73,9 @@ def run():
     return [
         Table(
             "To a stated precision",
-            "Seed 0. Each long text joins SST-2 sentences of one sentiment. Each job has a budget "
-            "of passes worth seven to ten minutes of the float32 loop, times "
+            "Seed 0. Each long text joins random SST-2 sentences; texts of one sentiment flip too "
+            "seldom to measure, and none did in 2,500 draws. The jobs have budgets "
+            "of passes worth 50, 20 and 10 minutes of the float32 loop, times "
             "`FLIPSCOPE_BENCH_SCALE`. One that runs out is marked as stopped, and is compared at "
             "the precision that it reached; ranking then takes a larger share of its time than in "
             "a whole run. For ±e, uniform sampling needs (1.96 / e)² (1 − S) / S draws, and a "

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from flipscope.report._legible import visible
 
-# Okabe and Ito's palette, and then three of Tol's. Both stay distinct under colour blindness.
+# Okabe and Ito's palette, and then four of Tol's. Both stay distinct under colour blindness.
 COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#B8A800"),
-    *("#882255", "#44AA99", "#332288"),
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255"),
+    *("#999933", "#44AA99", "#332288"),
 )
 
 

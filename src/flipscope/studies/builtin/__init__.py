@@ -25,7 +25,7 @@ QUESTIONS = {
     "photographs": "Is a pretrained ViT less sensitive than ResNets, whatever changes the patch?",
     "plateau": "Is sensitivity a progress measure beyond modular addition?",
     "pretrained": "How much of the gap between a pretrained ViT and a CNN is a matter of units?",
-    "profiles": "Does K_0 predict volume and learning beyond average sensitivity?",
+    "profiles": "Does a function's whole profile matter, or only its average sensitivity?",
     "progress": "Does early sensitivity predict when a model will leave its plateau?",
     "regularisation": "What does lowering sensitivity buy, and what does it cost?",
     "remedies": "At equal budgets, what helps a transformer to learn a parity or FIRST?",

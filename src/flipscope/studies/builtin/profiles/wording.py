@@ -41,6 +41,7 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
     )
     return Summary(
         headline=(
+            "K_0 is a function's number of strings on which no single flip changes the answer. "
             f"Among {config.bits}-bit functions of equal average sensitivity and balance, {first}, "
             f"and {second}. With K_0 held fixed too, {third}. {_finished(config, cases)}"
         ),
@@ -131,7 +132,7 @@ def _showed(config: Config, cases: list[Case], estimated: list[Case]) -> Iterato
 def _setting(config: Config, cases: list[Case]) -> str:
     learning = config.learning
     return (
-        "K_0 counts the strings on which no single flip changes a function. There are "
+        "There are "
         f"{len(cases)} functions of {config.bits} bits in {len(grouped(cases, set_of))} sets. "
         "Within a set they have the same average sensitivity and the same number of strings with "
         "the rarer answer, and differ in K_0. They are picked at random, and none is another with "

@@ -1,6 +1,7 @@
 """The findings, tables and figure."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .claims import LOG_LENGTH, LONGER
 from .config import BASELINE, Config, targets
 from .trials import extrapolate
 
+_FAILS = "doesn't hold"
 _Compared = dict[tuple[str, str], Comparison]
 _Accuracies = dict[str, dict[int, list[float]]]
 
@@ -28,21 +30,9 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
         claim.finding(compared[key].speed_up, compared[key].remedy["seeds"], _told(compared[key]))
         for key, claim in tests.items()
     ]
-    answers = grouped(zip(tests, findings, strict=True), lambda pair: pair[1].answer)
-    leads = {
-        "holds": "These remedies speed learning",
-        "doesn't hold": f"These fall short of a {LOG_LENGTH.smallest:g}-fold speed-up",
-        "unresolved": "These are unresolved",
-    }
     budgets = ", ".join(f"{t.steps:,} steps for {named(f)}" for f, t in targets(config).items())
     return Summary(
-        headline=" ".join(
-            f"{lead}: "
-            + ", ".join(f"“{arm}” on {named(f)}" for (f, arm), _ in answers[answer])
-            + "."
-            for answer, lead in leads.items()
-            if answer in answers
-        ),
+        headline=_headline(findings),
         showed="\n\n".join(_showed(compared, set(tests))),
         setting=f"The baseline is {describe(config.recipe)} Each remedy changes one thing, on the "
         f"same seeds. The budgets are {budgets}. {SUCCESS}\n\n"
@@ -77,6 +67,19 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
                 for o in trainings
             ]
         },
+    )
+
+
+def _headline(findings: Sequence[Finding]) -> str:
+    held = [f"{found.claim}." for found in findings if found.answer == "holds"]
+    tally = Counter(found.answer for found in findings)
+    return " ".join(
+        [
+            *held,
+            f"Of the {len(findings)} remedies tested, {tally[_FAILS] or 'none'} fell short of a "
+            f"{LOG_LENGTH.smallest:g}-fold speed-up, and {tally['unresolved'] or 'none'} "
+            "stayed unresolved.",
+        ]
     )
 
 

@@ -30,10 +30,10 @@ def summarise(config: Config, outcomes: Outcomes) -> Summary:
     if len(set(map(_counts, published))) == len(PUBLISHED):
         findings.append(_finding(PUBLISHED_TASKS, published, "the paper's two tasks"))
     tables = [
-        table(title, _rows(runs, name))
-        for title, runs, name in (
-            ("Fixed tasks (n_s, n_f, n_d, m)", outcomes.of(part="fixed"), _counts),
-            ("Drawn tasks, by their lead n_d", outcomes.of(part="drawn"), _lead),
+        table(title, _rows(runs, heading, name))
+        for title, runs, heading, name in (
+            ("Fixed tasks", outcomes.of(part="fixed"), "Task (n_s, n_f, n_d, m)", _counts),
+            ("Drawn tasks", outcomes.of(part="drawn"), "Lead n_d", _lead),
         )
         if runs
     ]
@@ -125,12 +125,12 @@ def _setting(config: Config) -> str:
     )
 
 
-def _rows(runs: Runs, name: Callable[[Outcome], Any]) -> Iterator[dict[str, object]]:
+def _rows(runs: Runs, heading: str, name: Callable[[Outcome], Any]) -> Iterator[dict[str, object]]:
     groups = grouped(runs, lambda run: (run["optimizer"], name(run)))
     for (optimizer, group), own in sorted(groups.items()):
         rules = {r: across(rule_sensitivity(run["task"], r) for run in own).value for r in RULES}
         yield {
-            "Tasks": group,
+            heading: group,
             "Optimiser": optimizer[0],
             "Runs": len(own),
             **{f"{r.capitalize()} rule's sensitivity": number(s, 2) for r, s in rules.items()},
