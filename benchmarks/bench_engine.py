@@ -49,7 +49,7 @@ def images(title, name, count, size, sigmas, checked):
     ]
     # The time that drafts save depends on the margins, so a small sample must have a fair spread.
     scores = torch.cat([model(photos[start : start + 4]) for start in range(0, len(photos), 4)])
-    photos = [photos[i] for i in nearest_to_a_flip(scores, len(photos))[1::4]]
+    photos = [photos[i] for i in nearest_to_a_flip(scores, len(photos))[::4]]
     pixels, patches = model.encoder._prepare(photos[0]), (224 // size) ** 2
     rows, grey = [(pixels, i) for i in range(8)], model.encoder.origin.expand_as(pixels)[None]
 
@@ -108,7 +108,7 @@ def run():
         Table(
             "Every position once",
             "Drafts save more where margins are large, so the few photographs must span the "
-            "margins fairly: they are every fourth of a random sample, sorted by margin. "
+            "margins fairly: they are every fourth of a random sample, smallest margin first. "
             "The baselines are a float32 loop in full batches sorted by length, at the better of "
             "two batch sizes; the same loop on a model cast to bfloat16; and Captum's "
             "`FeatureAblation`. Each is timed on slices and scaled to the whole, and the float32 "
