@@ -10,6 +10,8 @@ from harness import Table
 
 import flipscope as fs
 
+CHECKED_PHOTOGRAPHS, CHECKED_PATCHES = 6, 49
+
 
 def text():
     model, pick = fs.load_model(b.DISTILBERT, device="cpu"), Random(0)
@@ -41,15 +43,15 @@ def text():
     return row(f"DistilBERT, {len(texts)} sentences, masks", m, ours, rates, units, check)
 
 
-def images(title, name, count, size, sigmas, checked):
-    model, photos = fs.load_model(name, device="cpu"), b.photos()
-    photos = [
-        photos[i]
-        for i in Random(0).sample(range(len(photos)), min(4 * round(count * b.SCALE), len(photos)))
-    ]
+def images(title, name, count, size, sigmas):
+    model, every = fs.load_model(name, device="cpu"), list(b.photos())
+    with torch.no_grad():
+        scores = torch.cat([model(every[start : start + 4]) for start in range(0, len(every), 4)])
+    sample = Random(0).sample(range(len(every)), min(4 * round(count * b.SCALE), len(every)))
     # The time that drafts save depends on the margins, so a small sample must have a fair spread.
-    scores = torch.cat([model(photos[start : start + 4]) for start in range(0, len(photos), 4)])
-    photos = [photos[i] for i in nearest_to_a_flip(scores, len(photos))[::4]]
+    photos = [every[sample[i]] for i in nearest_to_a_flip(scores[sample], len(sample))[::4]]
+    # So few may have no flips to compare, and the check takes those that are likeliest to.
+    near = [every[i] for i in nearest_to_a_flip(scores, CHECKED_PHOTOGRAPHS)]
     pixels, patches = model.encoder._prepare(photos[0]), (224 // size) ** 2
     rows, grey = [(pixels, i) for i in range(8)], model.encoder.origin.expand_as(pixels)[None]
 
@@ -62,16 +64,18 @@ def images(title, name, count, size, sigmas, checked):
 
     loop(model, 2)
     cast = b.in_bfloat16(model, loop, b.IMAGE_BATCHES[-1])
-    where = np.zeros((len(photos), patches), dtype=bool)
-    for example in range(2):
-        where[example, Random(example).sample(range(patches), checked // 2)] = True
+    where = np.zeros((len(near), patches), dtype=bool)
+    for example in range(len(near)):
+        where[example, Random(example).sample(range(patches), CHECKED_PATCHES)] = True
     for sigma in sigmas:
-        measure = partial(fs.measure, model, photos, fs.Gaussian(sigma) if sigma else fs.Mask())
+        perturbation = fs.Gaussian(sigma) if sigma else fs.Mask()
+        measure = partial(fs.measure, model, perturbation=perturbation, tokens=fs.Patches(size))
         slices = {n: partial(loop, model, n, sigma) for n in b.IMAGE_BATCHES}
         slices |= {} if sigma else {"captum": captum}
-        m, ours, rates = b.interleaved(partial(measure, tokens=fs.Patches(size)), slices, 15)
-        plain = measure(tokens=fs.Patches(size, where=where), engine="plain")
-        check = compared({flip for flip in flips(m) if where[flip[:2]]}, flips(plain), plain)
+        m, ours, rates = b.interleaved(partial(measure, photos), slices, 15)
+        tuned = measure(near, shortcuts=m.engine.shortcuts)
+        plain = measure(near, tokens=fs.Patches(size, where=where), engine="plain")
+        check = compared({flip for flip in flips(tuned) if where[flip[:2]]}, flips(plain), plain)
         change = f"noise of σ = {sigma}" if sigma else "masks"
         job = f"{title}, {len(photos)} photographs, {size}-pixel {change}"
         yield row(job, m, ours, rates | {"bfloat16": cast}, (patches + 1) * len(photos), check)
@@ -100,9 +104,9 @@ def row(name, m, ours, rates, units, check):
 
 def run():
     rows = [
-        *images("ViT-B/16", b.VIT, 10, 16, (None, 3.87), 98),
+        *images("ViT-B/16", b.VIT, 10, 16, (None, 3.87)),
         text(),
-        *images("ResNet-50", b.RESNET, 20, 32, (None,), 98),
+        *images("ResNet-50", b.RESNET, 20, 32, (None,)),
     ]
     return [
         Table(
@@ -116,7 +120,8 @@ def run():
             "controls, self-check and reading of images. The ratio is to the faster float32 "
             'baseline. The flips are compared with `engine="plain"` on a slice of the examples '
             "with the smallest margins: the column gives those that differ, of the plain engine's "
-            "flips, in so many draws.",
+            "flips, in so many draws. For images, that check is a second run with the same "
+            "shortcuts, on the six smallest margins among all 200 photographs.",
             [
                 "Job",
                 "float32 loop (s)",
