@@ -6,7 +6,7 @@ import numpy as np
 
 from flipscope.studies.spec import Outcomes, Panel, Summary, Table
 
-from ..shared.builders import panel, series, table
+from ..shared.builders import joined, panel, series, table
 from ..shared.colours import COLOUR
 from ..shared.estimates import Estimate
 from . import claims
@@ -83,8 +83,7 @@ def _short(model: Model) -> str:
 
 
 def _each(by_model: Mapping[str, object]) -> str:
-    *others, last = (f"{value} for {name}" for name, value in by_model.items())
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined(f"{value} for {name}" for name, value in by_model.items())
 
 
 def _sensitivities(config: Config, rates: Rates) -> Table:

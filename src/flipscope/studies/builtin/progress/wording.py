@@ -7,7 +7,7 @@ import numpy as np
 
 from flipscope.studies.spec import Finding, Guide, Outcomes, Panel, Summary, Table
 
-from ..shared.builders import panel, series, table
+from ..shared.builders import joined, panel, series, table
 from ..shared.claims import Claim
 from ..shared.estimates import Estimate, geometric, proportion, rounded
 from ..shared.real_data import TITLES
@@ -65,7 +65,7 @@ def _findings(cohorts: Cohorts) -> Iterator[Finding]:
         group = [cohorts[task] for task in tasks]
         found, runs = pooled([c.directed() for c in group]), sum(len(c.runs) for c in group)
         sentence = (
-            f"Across {runs} runs on {_joined(_NAMES[task] for task in tasks)}, the "
+            f"Across {runs} runs on {joined(_NAMES[task] for task in tasks)}, the "
             f"{'pooled ' * (len(tasks) > 1)}rank correlation between {level} "
             f"early sensitivity and an early jump is {_two(found)}."
         )
@@ -73,10 +73,10 @@ def _findings(cohorts: Cohorts) -> Iterator[Finding]:
 
     def better(claim: Claim, tasks: Sequence[str]) -> Finding:
         group = [cohorts[task] for task in tasks]
-        rivals = _joined(dict.fromkeys(RIVALS[c.best_rival()] for c in group))
+        rivals = joined(dict.fromkeys(RIVALS[c.best_rival()] for c in group))
         found = advantage(group)
         sentence = (
-            f"On {_joined(_NAMES[task] for task in tasks)}, sensitivity's rank correlation with "
+            f"On {joined(_NAMES[task] for task in tasks)}, sensitivity's rank correlation with "
             f"the jump, minus that of its best rival ({rivals}), is {_two(found)}."
         )
         return judged(claim, found, sum(len(c.runs) for c in group), sentence)
@@ -107,7 +107,7 @@ def _headline(findings: Mapping[str, Finding]) -> str:
             for key, place in places.items()
             if (found := findings.get(key)) and found.value is not None and found.verdict == verdict
         ]
-        return f"{verb} {_joined(where)}" if where else None
+        return f"{verb} {joined(where)}" if where else None
 
     def lead(key: str, place: str) -> str | None:
         if (found := findings.get(key)) is None or found.interval is None:
@@ -130,7 +130,7 @@ def _headline(findings: Mapping[str, Finding]) -> str:
         f"As a forecast of when accuracy will jump, early sensitivity {'; it '.join(answers)}."
     )
     rivals = "Against the best of loss, margin and weight norm"
-    return f"{sentence} {rivals}, it {_joined(leads)}." if leads else sentence
+    return f"{sentence} {rivals}, it {joined(leads)}." if leads else sentence
 
 
 def _account(cohorts: Cohorts) -> str:
@@ -157,7 +157,7 @@ def _account(cohorts: Cohorts) -> str:
     paragraphs.append(
         f"Early readings lie at {_range(shares, '.0%')} of their ceiling, the sensitivity to "
         "overwhelming noise. Readings on two halves of the examples correlate at "
-        f"{_joined(agreements)}. Where that is low, sampling error weakens sensitivity's "
+        f"{joined(agreements)}. Where that is low, sampling error weakens sensitivity's "
         "correlation with the jump."
     )
     return "\n\n".join(paragraphs)
@@ -324,8 +324,3 @@ def _range(values: Iterable[float], form: str) -> str:
         if values
         else "–"
     )
-
-
-def _joined(parts: Iterable[str]) -> str:
-    *others, last = parts
-    return f"{', '.join(others)} and {last}" if others else last

@@ -44,6 +44,15 @@ def panel(
     return Panel(title=title, x_label=x_label, y_label=y_label, series=list(lines), **more)
 
 
+def joined(parts: Iterable[str]) -> str:
+    """
+    >>> joined(["SST-2", "MRPC", "QQP"])
+    'SST-2, MRPC and QQP'
+    """
+    *others, last = parts
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def listed(named: Mapping[str, object]) -> str:
     """
     >>> listed({"MRPC": 2, "QQP": 3})
