@@ -74,7 +74,7 @@ def run():
         Table(
             "To a stated precision",
             "Seed 0. Each long text joins random SST-2 sentences; texts of one sentiment flip too "
-            "seldom to measure, and none did in 2,500 draws. The jobs have budgets "
+            "seldom to measure. The jobs have budgets "
             "of passes worth 50, 20 and 10 minutes of the float32 loop, times "
             "`FLIPSCOPE_BENCH_SCALE`. One that runs out is marked as stopped, and is compared at "
             "the precision that it reached; ranking then takes a larger share of its time than in "
