@@ -103,8 +103,8 @@ class MeasureOptions:
                 "The shortcut 'gradient' only steers sampling. Pass error= (--error), or leave "
                 "it out of `shortcuts`."
             )
-        if {"bfloat16", "float16"} <= set(self.shortcuts or ()):
-            raise InputError("Screening uses one precision. Pin bfloat16 or float16, not both.")
+        if len({"bfloat16", "float16", "int8"} & set(self.shortcuts or ())) > 1:
+            raise InputError("Screening uses one precision. Pin one of bfloat16, float16 and int8.")
 
     def is_stochastic(self, model: Model) -> bool:
         return model.forward.stochastic if self.stochastic is None else self.stochastic

@@ -27,14 +27,14 @@ class Batcher:
         tokens = (
             values_of(inputs, site.field) if site.field else [*fields(inputs), torch.zeros(0)][0]
         )
-        self._images = site.arrangement == "image" or tokens.ndim > 3
+        self.images = site.arrangement == "image" or tokens.ndim > 3
         self._chosen = batch_size is not None
         self.device = tokens.device
         self.largest = 0
         accelerated, weights = self.device.type != "cpu", experiment.model.weights
         self._tokens = int(np.clip(2**36 / weights, 2048, 16384)) if weights else 16384
         self._tokens *= 16 if accelerated else 1
-        self._usual = (256 if self._images else 4096) * (8 if accelerated else 1)
+        self._usual = (256 if self.images else 4096) * (8 if accelerated else 1)
         self._usual = experiment.model.forward.most_rows or self._usual
         self.most_rows = batch_size or self._usual
 
@@ -43,7 +43,7 @@ class Batcher:
         if block.lengths is not None:
             return block.lengths[rows]
         numbers = max((field[0].numel() for field in fields(block.encoded.inputs)), default=0)
-        positions = 1 if self._images else block.allowed.shape[1]
+        positions = 1 if self.images else block.allowed.shape[1]
         return np.full(len(rows), max(positions, numbers // _NUMBERS_A_PIXEL_TOKEN))
 
     def rows_in_a_batch(self, size: int) -> int:

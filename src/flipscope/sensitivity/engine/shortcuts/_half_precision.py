@@ -2,18 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from flipscope.core import Floats, Indices
 from flipscope.runtime import dtype_name, native_half_types
-from flipscope.sensitivity.engine._answers import CleanAnswers
 from flipscope.sensitivity.engine._drafts import Drafter
-from flipscope.sensitivity.engine._edited import EditedTexts
 from flipscope.sensitivity.engine._probe import Probe
-from flipscope.sensitivity.engine._scorer import Scored, Scorer, in_order, merged
+from flipscope.sensitivity.engine._scorer import Scorer, in_order
+from flipscope.sensitivity.engine.shortcuts._rounded import RoundedPasses
 from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
-from flipscope.sensitivity.experiment import Block, Draws
 
 _SHARE_OF_A_PASS = 0.4
 """What a 16-bit pass counts as. Timing decides only whether it is used."""
@@ -40,32 +36,6 @@ class HalfPrecision(Approximation):
 
     def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter:
         in_order(wrapped(probe.block, probe.draws(2)))  # Some models can't run in 16 bits.
-        return _Rounded(self.name, replace(wrapped, seen=EditedTexts()), probe.clean)
-
-
-class _Rounded(Drafter):
-    """Most of an example's rounding error is the same with and without the change, so each margin
-    is corrected by the error of its clean pass."""
-
-    cost = setup = _SHARE_OF_A_PASS
-    rounds_only = True
-
-    def __init__(self, name: str, scorer: Scorer, clean: CleanAnswers) -> None:
-        self.name, self.scorer, self.clean, self.shortcuts = name, scorer, clean, scorer.shortcuts
-        self.whole_pass = scorer
-        self._correction = np.full(len(clean.known), np.nan)
-
-    def _draft(self, block: Block, draws: Draws, keep: bool) -> Floats:
-        examples = block.indices[draws.rows]
-        rows = np.unique(draws.rows[np.isnan(self._correction[examples])])
-        new = block.indices[rows]
-        error = self.clean.margin[new] - self._margins(new, self.scorer.clean(block, rows))
-        self._correction[new] = np.nan_to_num(error, posinf=0, neginf=0)
-        margins = self._margins(examples, self.scorer(block, draws)) + self._correction[examples]
-        return np.stack([margins, np.abs(margins - self.clean.margin[examples])])
-
-    def _margins(self, examples: Indices, scored: Scored) -> Floats:
-        found = np.zeros(len(examples))
-        for part, scores in merged(scored):
-            found[part] = self.clean.nearest_margin(examples[part], torch.as_tensor(scores).float())
-        return np.where(np.isfinite(found), found, np.nan)
+        drafter = RoundedPasses(self.name, _SHARE_OF_A_PASS, wrapped, probe.clean)
+        drafter.whole_pass = drafter.scorer
+        return drafter

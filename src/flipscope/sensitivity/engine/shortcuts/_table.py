@@ -14,6 +14,7 @@ from flipscope.sensitivity.engine.shortcuts._channels_last import ChannelsLast
 from flipscope.sensitivity.engine.shortcuts._first_token import FirstToken
 from flipscope.sensitivity.engine.shortcuts._gradient_product import GradientProduct
 from flipscope.sensitivity.engine.shortcuts._half_precision import HalfPrecision
+from flipscope.sensitivity.engine.shortcuts._int8 import Int8
 from flipscope.sensitivity.engine.shortcuts._onednn import OneDNN
 from flipscope.sensitivity.engine.shortcuts._padding import Padding
 from flipscope.sensitivity.engine.shortcuts._prefix_reuse import PrefixReuse
@@ -35,6 +36,7 @@ SHORTCUTS: dict[str, Shortcut] = {
         ChannelsLast(),
         HalfPrecision(torch.bfloat16),
         HalfPrecision(torch.float16),
+        Int8(),
         Drafting(),
         GradientProduct(),
     )

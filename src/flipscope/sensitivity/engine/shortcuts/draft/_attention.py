@@ -107,6 +107,13 @@ class CleanAttention:
         log_totals = log_totals.nan_to_num(neginf=0)
         return cls(queries, keys, values, bias, log_totals, gradients, (gradients * output).sum(3))
 
+    def pull(self) -> Tensor:
+        """[key, query]: the attention paid, weighted by the nearest margin's slope at the query."""
+        scores = self.queries @ self.keys.mT - self.log_totals[..., None]
+        scores = scores if self.bias is None else scores + self.bias
+        weights = scores.clamp_(min=-_LARGEST_EXPONENT).exp_()
+        return weights.mul_(self.gradients[0].norm(dim=2, keepdim=True)).sum(dim=0).T
+
     def attend(self, q: Tensor, k: Tensor, v: Tensor, active: "Active") -> Tensor:
         """The active tokens' outputs, from each other and the clean rest.
 

@@ -31,11 +31,11 @@ class NarrowedPasses(Drafter):
     rounds_only = False
     setup = 2.5
 
-    def __init__(self, scorer: Scorer, clean: CleanAnswers) -> None:
+    def __init__(self, scorer: Scorer, clean: CleanAnswers, companions: int) -> None:
         self._unreported: list[float] = []
         self.scorer, self._spend = replace(scorer, spend=self._unreported.append), scorer.spend
         self.clean, self.shortcuts = clean, scorer.shortcuts
-        self.cost = 0.0
+        self.companions, self.cost = companions, 0.0
         self.bytes_a_token = 0.0
         self.patches = False
         """Whether the draws change a part of an image."""
@@ -78,7 +78,7 @@ class NarrowedPasses(Drafter):
         found = {row: table for row, table in known.items() if table is not None}
         missing, batcher = rows[[row not in found for row in known]], self.scorer.batcher
         for part, tables in batcher.map(
-            lambda part: clean_tables(self.scorer, self.clean, block, part),
+            lambda part: clean_tables(self.scorer, self.clean, block, part, self.companions),
             missing,
             batcher.sizes(block, missing),
             across_lengths=self.scorer.across_lengths,

@@ -25,7 +25,8 @@ def _directions(width: int) -> Tensor:
 
 
 class DraftPass:
-    """A draw's active tokens are those that it changed and those that the head reads.
+    """A draw's active tokens are those that it changed, the first one's companions, and those that
+    the head reads.
 
     The first `counts[0]` rows of the batch belong to `tables[0]`, and so on. `also` makes every
     token at such an interval active too.
@@ -54,7 +55,9 @@ class DraftPass:
             tokens, clean = len(table.read), table.entering
             rounding = max(_ROUNDING, 2 * torch.finfo(hidden.dtype).eps) * clean.norm(dim=1)
             moved = ((rows @ directions)[:, :tokens] - clean @ directions).norm(dim=2)
-            marks[:, :tokens] = ~(moved <= rounding) | table.read
+            changed = ~(moved <= rounding)
+            marks[:, :tokens] = changed | table.read
+            marks.scatter_(1, table.companions[changed.byte().argmax(dim=1)], True)
             if self.also:
                 marks[:, 1 : tokens : self.also] = True
         # With one token, models take the path that they use for generating.

@@ -15,7 +15,7 @@ from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
 from flipscope.sensitivity.engine.shortcuts.draft._drafter import MOST_BYTES, NarrowedPasses
 from flipscope.sensitivity.engine.shortcuts.draft._layers import layers_of
 from flipscope.sensitivity.engine.shortcuts.draft._pass import DraftPass
-from flipscope.sensitivity.engine.shortcuts.draft._tables import CleanTables
+from flipscope.sensitivity.engine.shortcuts.draft._tables import CleanTables, companions_in
 from flipscope.sensitivity.experiment import Draws
 
 _BYTES_ON_A_CPU = 28 << 20
@@ -52,7 +52,8 @@ class Drafting(Approximation):
             for layer in layers_of(probe.model.function)
             for part in layer.modules()
         )
-        return not convolves and _affordable(probe, 2 / probe.sizes.mean(), 0)
+        active = 2 + _companions(probe)
+        return not convolves and _affordable(probe, active / probe.sizes.mean(), 0)
 
     def wrap(self, scorer: Scorer) -> Scorer:
         """Shortcuts that leave out tokens have nothing to leave out of a draft."""
@@ -61,7 +62,7 @@ class Drafting(Approximation):
     def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter | None:
         """With nothing changed, any tokens run alone must give the clean scores. That fails if
         tokens meet outside attention, or if the layers work out positions for themselves."""
-        drafter, block = NarrowedPasses(wrapped, probe.clean), probe.block
+        drafter, block = NarrowedPasses(wrapped, probe.clean, _companions(probe)), probe.block
         rows = np.flatnonzero(block.counted.any(axis=1))
         rows = rows[np.argsort(probe.sizes[rows])[[len(rows) // 2]]]
         scores = in_order(probe.plain.clean(block, rows))
@@ -91,6 +92,10 @@ class Drafting(Approximation):
             drafter.visit = 0
             drafter.cost = min(drafter.cost, 2.5 * tried.slots / len(table.read))
         return drafter if pinned or _affordable(probe, drafter.cost, drafter.visit) else None
+
+
+def _companions(probe: Probe) -> int:
+    return 0 if probe.plain.batcher.images else companions_in(probe.sizes.mean())
 
 
 def _affordable(probe: Probe, cost: float, visit: float) -> bool:

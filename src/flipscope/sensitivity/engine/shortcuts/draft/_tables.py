@@ -17,6 +17,7 @@ from flipscope.sensitivity.engine.shortcuts.draft._layers import layers_of, rero
 from flipscope.sensitivity.experiment import Block
 
 MOST_RIVALS = 3
+_FEWEST_COMPANIONS = 3
 _FURTHEST_RIVAL = 1.5
 """A rival is followed if its margin is within this multiple of the nearest one's."""
 _SHARE_OF_A_READOUT = 0.15
@@ -31,6 +32,8 @@ class CleanTables:
     """[token, width]: the last layer's output."""
     read: Tensor
     """[token]: true for the few that the head reads."""
+    companions: Tensor
+    """[token, companion]: the tokens that go through the layers with it, if it is changed."""
     rivals: Tensor
     """The rivals that are followed, nearest first."""
     margin: Tensor
@@ -49,7 +52,7 @@ class CleanTables:
 
 
 def clean_tables(
-    scorer: Scorer, clean: CleanAnswers, block: Block, rows: Indices
+    scorer: Scorer, clean: CleanAnswers, block: Block, rows: Indices, companions: int
 ) -> list[CleanTables]:
     """From one pass, and a backward pass for each rival. The clean answers must be known."""
     ends: list[Tensor] = []
@@ -103,9 +106,27 @@ def clean_tables(
         pull = mine[0][-1][row, :tokens].float().norm(dim=1)
         first, last = (end.detach()[row, :tokens].clone() for end in ends)
         read = pull > _SHARE_OF_A_READOUT * pull.sum()
+        nearest = rivals[row, : len(mine)], margins.detach()[row, 0]
         found.append(
-            CleanTables(
-                first, last, read, rivals[row, : len(mine)], margins.detach()[row, 0], layers
-            )
+            CleanTables(first, last, read, _closest(layers, read, companions), *nearest, layers)
         )
     return found
+
+
+def companions_in(tokens: float) -> int:
+    """How many a changed token takes along, in a sequence that isn't an image.
+
+    A word can reverse the sense of a few others, as "not" does, which no gradient foresees. A
+    patch's effect is spread over the whole image, and companions do little for it.
+    """
+    return max(_FEWEST_COMPANIONS, round(tokens**0.5 / 2))
+
+
+def _closest(layers: list[CleanAttention], read: Tensor, count: int) -> Tensor:
+    """[token, count]: those that attend to it most, where that can still matter to the margin."""
+    if not count:
+        return read.new_zeros(len(read), 0, dtype=torch.int64)
+    pull = layers[0].queries.new_zeros(len(read), len(read))
+    for layers_left, layer in enumerate(reversed(layers[:-1]), start=1):
+        pull.add_(layer.pull(), alpha=layers_left)
+    return pull.masked_fill_(read, -1).fill_diagonal_(-1).topk(min(count, len(read))).indices
