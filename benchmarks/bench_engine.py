@@ -34,11 +34,8 @@ def text():
     slices = {n: partial(loop, model, n) for n in b.TEXT_BATCHES} | {"captum": captum}
     m, ours, rates = b.interleaved(partial(fs.measure, model, texts, fs.Mask()), slices, 5)
     rates["bfloat16"] = b.in_bfloat16(model, loop, b.TEXT_BATCHES[-1])
-    # Whole texts, since a mask of positions can't follow their different lengths.
-    chosen = nearest_to_a_flip(model(texts), len(texts) // 4)
-    plain = fs.measure(model, [texts[i] for i in chosen], fs.Mask(), engine="plain")
-    theirs = {(chosen[example], *rest) for example, *rest in flips(plain)}
-    check = compared({flip for flip in flips(m) if flip[0] in chosen}, theirs, plain)
+    plain = fs.measure(model, texts, fs.Mask(), engine="plain")
+    check = compared(flips(m), flips(plain), plain)
     units = sum(len(each) * (len(each) - 1) for each in ids)
     return row(f"DistilBERT, {len(texts)} sentences, masks", m, ours, rates, units, check)
 

@@ -106,6 +106,18 @@ def rounded(case):
     return replace(case, model=model, options=case.options | {"shortcuts": ["bfloat16"]})
 
 
+def quantised(case):
+    """The same linear model through a wider layer, whose drafts are its own passes in int8."""
+    basis = torch.linalg.qr(torch.randn(32, 32, generator=torch.Generator().manual_seed(0))).Q
+    weights = case.model(torch.eye(POSITIONS, dtype=torch.float64)).float()
+    matrices = torch.eye(32, POSITIONS), basis, (basis[:, :POSITIONS] @ weights)[None]
+    model = torch.nn.Sequential(*(torch.nn.Linear(*m.T.shape, bias=False) for m in matrices))
+    for layer, matrix in zip(model, matrices, strict=True):
+        layer.weight.data = matrix
+    options = case.options | {"shortcuts": ["int8"]}
+    return replace(case, model=model, data=case.data.astype(np.float32), options=options)
+
+
 def drafted(case, foretell):
     return replace(case, options=case.options | {"shortcuts": ["draft"]}, foretell=foretell)
 
@@ -172,6 +184,7 @@ def cases():
         "`Mask`, `error=0.2`": masked(error=0.2),
         "10,000 examples, `error=0.2`": linear(0.1, examples=10_000, error=0.2),
         "Drafts in bfloat16, `error=0.1`": rounded(linear(0.05, error=0.1)),
+        "Drafts in int8, `error=0.1`": quantised(linear(0.05, error=0.1)),
         "Gradient products, `error=0.1`": linear(0.05, error=0.1, shortcuts=["gradient"]),
         "Rough drafts, stopped by a budget of 1,500 passes": drafted(
             linear(0.05, error=0.02, max_passes=1500), rough

@@ -112,6 +112,46 @@ def test_with_one_layer_a_draft_is_exact_for_any_change(family, config):
     assert drafted == pytest.approx(real, abs=1e-4)
 
 
+def test_companions_are_the_tokens_that_attend_to_the_change():
+    """Tokens attend within pairs, and the first reads them all. A pair's words act on each other
+    through a sharp nonlinearity, so a draft is right only if it takes the other word along."""
+    partner = torch.cat([torch.zeros(1), 1 + torch.arange(30) % 15])
+    mask = (partner[:, None] == partner) | (partner[:, None] == 0)
+
+    class Paired(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 4)
+
+        def forward(self, x):
+            heads = self.linear(x)[:, None]
+            mixed = nn.functional.scaled_dot_product_attention(0 * heads, heads, heads, mask)
+            return x + torch.sin(5 * mixed[:, 0])
+
+    model = Layered(None)
+    model.layers = nn.ModuleList(Paired() for _ in range(3))
+    data = torch.randn(4, 31, 4)
+    clean, real, drafted = margins(model, data, fs.Gaussian(1), fs.Positions(where=slice(1, None)))
+    assert np.std(real - clean) > 0.05
+    assert drafted == pytest.approx(real, abs=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch lacks oneDNN")
+@pytest.mark.parametrize("inputs", ["usual", "one huge channel", "all at the largest"])
+def test_a_draft_in_8_bits_is_near_the_real_pass(inputs, randn):
+    torch.manual_seed(0)
+    wide = transformers.pytorch_utils.Conv1D(32, 64)
+    model = nn.Sequential(nn.Linear(64, 64, bias=False), wide, nn.Flatten(), nn.Linear(96, 2))
+    data = randn(20, 3, 64)
+    if inputs == "one huge channel":
+        data[..., 0] += 200
+        model[0].weight.data[:, 0] /= 200
+    elif inputs == "all at the largest":  # Sums of such products overflow most easily.
+        data, model[0].weight.data = 1 + data / 100, torch.full((64, 64), 1 / 8)
+    clean, real, drafted = margins(model, data, fs.Gaussian(1), fs.Positions(), kind="int8")
+    assert 0.001 < np.std(drafted - real) / np.std(real - clean) < 0.15
+
+
 class Layered(nn.Module):
     def __init__(self, mix):
         super().__init__()
@@ -150,7 +190,7 @@ def test_a_model_that_it_does_not_fit_declines(model, randn):
         fs.measure(model, randn(4, 12, 4), fs.Gaussian(1), shortcuts=["draft"])
 
 
-@pytest.mark.parametrize("also", [[], ["bfloat16"]])
+@pytest.mark.parametrize("also", [[], ["bfloat16"], ["int8"]])
 def test_screening_by_drafts_gives_the_plain_flips(also):
     model = classifier("vit", **SIZES | {"image_size": 32, "patch_size": 4, "num_labels": 4})
     options = {"tokens": fs.Patches(4), "draws": 3}

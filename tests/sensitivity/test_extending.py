@@ -130,7 +130,7 @@ def test_every_shortcut_declines_or_gives_the_plain_flips_and_leaves_no_trace(jo
         module = getattr(model, "module", model)
         assert not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
         assert all(weight.dtype == torch.float32 for weight in module.parameters())
-    assert taken or (name == "onednn" and not torch.backends.mkldnn.is_available())
+    assert taken or (name in ("onednn", "int8") and not torch.backends.mkldnn.is_available())
 
 
 def test_one_row_has_a_task_found_and_loaded(saved_models, texts):

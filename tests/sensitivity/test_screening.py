@@ -80,6 +80,30 @@ def test_auto_screens_only_where_it_is_timed_to_be_faster(randn, monkeypatch):
         )
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch lacks oneDNN")
+@pytest.mark.filterwarnings("ignore:Sensitivity is at its ceiling")
+@pytest.mark.parametrize(("sigma", "pays"), [(0.3, True), (300, False)])
+def test_a_cpu_without_bfloat16_screens_in_8_bits_unless_most_draws_flip(
+    randn, monkeypatch, sigma, pays
+):
+    from flipscope.sensitivity.engine import _probe
+    from flipscope.sensitivity.engine.shortcuts import _half_precision, _int8
+
+    torch.manual_seed(0)
+    layers = [nn.Linear(8, 1500), nn.Linear(1500, 1500), nn.Linear(1500, 200), nn.Linear(200, 14)]
+    model, x = nn.Sequential(*layers), randn(60, 8)
+    for shortcut in (_half_precision, _int8):
+        monkeypatch.setattr(shortcut, "native_half_types", lambda _: ())
+    monkeypatch.setattr(
+        _probe.Probe, "product_seconds", lambda _, scorer: 1 - ("int8" in scorer.shortcuts) / 2
+    )
+    plain = fs.measure(model, x, fs.Gaussian(sigma), draws=5, engine="plain")
+    m = fs.measure(model, x, fs.Gaussian(sigma), draws=5)
+    assert (m.per_example, m.engine.audit.precision) == (plain.per_example, "int8")
+    assert m.drafts > 1000 if pays else m.drafts < 200
+    assert m.passes < 1.06 * plain.passes
+
+
 def test_a_pinned_shortcut_that_does_not_apply_is_an_error(network, randn):
     with pytest.raises(fs.InputError, match="'prefix-cache' fails on this model"):
         on_images(network, randn(4, 3, 8, 8), shortcuts=["prefix-cache"])

@@ -22,6 +22,7 @@ _SHARE_OF_USUAL_SIZE = 0.3
 _FIRST_COMPARISONS = {True: 32, False: 128}
 """No draw is settled before so many errors have been seen: of rounding, and of other kinds."""
 DRAFTS_TO_JUDGE, _MOST_COST = 400, 0.9
+_DRAFTS_TO_GIVE_UP, _HOPELESS_COST = 100, 1.2
 _MOST_REMEMBERED = 1 << 22
 
 
@@ -129,10 +130,9 @@ class Screen:
 
     def _parts(self, rows: Indices) -> list[Bools]:
         """The first draws go alone, so that little is lost on drafts that turn out not to pay."""
-        if self._drafted >= DRAFTS_TO_JUDGE or len(rows) <= DRAFTS_TO_JUDGE:
-            return [np.ones(len(rows), dtype=bool)]
-        first = rows <= np.sort(rows)[DRAFTS_TO_JUDGE]
-        return [first, ~first]
+        ends = [n for n in (_DRAFTS_TO_GIVE_UP, DRAFTS_TO_JUDGE) if self._drafted < n < len(rows)]
+        part = np.searchsorted(np.sort(rows)[ends], rows)
+        return [part == each for each in np.unique(part)]
 
     def _worth_drafting(self, rows: Indices, clean: Floats) -> Bools:
         """Not an example with few draws, or one that is in the band before anything has changed."""
@@ -148,8 +148,9 @@ class Screen:
         self._drafted += len(rows)
         self._cost += len(rows) * drafter.cost + visits * (drafter.setup + drafter.visit)
         self._cost += self._real_cost * (len(rows) - settled.sum() * (1 - 1 / AUDITED_ONE_IN))
-        if self._drafted >= DRAFTS_TO_JUDGE:
-            self.dropped |= bool(self._cost > _MOST_COST * self._real_cost * self._drafted)
+        if self._drafted >= _DRAFTS_TO_GIVE_UP:
+            most = _MOST_COST if self._drafted >= DRAFTS_TO_JUDGE else _HOPELESS_COST
+            self.dropped |= bool(self._cost > most * self._real_cost * self._drafted)
 
     def _unit(self, size: Floats) -> Floats:
         if self.drafter.rounds_only:

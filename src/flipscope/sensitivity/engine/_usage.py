@@ -26,6 +26,6 @@ class EngineUsed(Fields):
     batch_size: int
     """The largest batch that ran."""
     audit: Audit | None
-    """Of screening in 16 bits."""
+    """Of screening in 16 or 8 bits."""
     draft_audit: Audit | None = None
     """Of screening by the draft pass."""

@@ -30,7 +30,7 @@ _NUMBERS_IN_A_CACHE = 1 << 18
 
 class Int8(Approximation):
     name = "int8"
-    share_of_time = 0.78
+    share_of_time = 0.8
     changes_products = True
 
     def applies(self, probe: Probe) -> bool:

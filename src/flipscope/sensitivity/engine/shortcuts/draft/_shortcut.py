@@ -33,6 +33,8 @@ _PIXEL = 1000
 """For each number of an image, which is copied and compared several times."""
 _CALLS_ON_A_CPU, _CALLS_ELSEWHERE = 2e7, 3e9
 """Issuing one layer's operations for one example."""
+_TOKENS_OF_OVERHEAD = 3
+"""About what all that comes to in a large model. A pinned draft counts as no more."""
 
 
 class Drafting(Approximation):
@@ -90,7 +92,7 @@ class Drafting(Approximation):
         drafter.cost, drafter.visit = _costs(probe, wrapped, table, tried.slots, pixels)
         if pinned:
             drafter.visit = 0
-            drafter.cost = min(drafter.cost, 2.5 * tried.slots / len(table.read))
+            drafter.cost = min(drafter.cost, (tried.slots + _TOKENS_OF_OVERHEAD) / len(table.read))
         return drafter if pinned or _affordable(probe, drafter.cost, drafter.visit) else None
 
 
