@@ -115,10 +115,10 @@ def run():
             "`FeatureAblation`. Each is timed on slices and scaled to the whole, and the float32 "
             "ones in pauses of flipscope's run. flipscope is timed on the whole, with its "
             "controls, self-check and reading of images. The ratio is to the faster float32 "
-            'baseline. The flips are compared with `engine="plain"` on a slice of the examples '
-            "with the smallest margins: the column gives those that differ, of the plain engine's "
-            "flips, in so many draws. For images, that check is a second run with the same "
-            "shortcuts, on the six smallest margins among all 200 photographs.",
+            'baseline. The flips are compared with `engine="plain"`: the column gives those that '
+            "differ, of the plain engine's flips, in so many draws. For text, that is the whole "
+            "job. For images, it is a slice of a second run with the same shortcuts, on the six "
+            "smallest margins among all 200 photographs.",
             [
                 "Job",
                 "float32 loop (s)",

@@ -25,7 +25,8 @@ They read SST-2 and the ImageNet photographs from `../shared/data`, or from the 
 
 [Drafts](measuring.md#drafts) in 16 bits need bfloat16 instructions or a GPU, and their gain differs
 much between CPUs that have them, so run the benchmarks on yours. Without those instructions a loop
-in bfloat16 is slower than one in float32. A line of hardware describes the tables above it.
+in bfloat16 is slower than one in float32, and flipscope drafts in 8 bits instead, which gains less.
+A line of hardware describes the tables above it.
 """
 
 

@@ -23,6 +23,7 @@ _FIRST_COMPARISONS = {True: 32, False: 128}
 """No draw is settled before so many errors have been seen: of rounding, and of other kinds."""
 DRAFTS_TO_JUDGE, _MOST_COST = 400, 0.9
 _DRAFTS_TO_GIVE_UP, _HOPELESS_COST = 100, 1.2
+"""Drafts that round are dear, so they are judged early too."""
 _MOST_REMEMBERED = 1 << 22
 
 
@@ -130,7 +131,8 @@ class Screen:
 
     def _parts(self, rows: Indices) -> list[Bools]:
         """The first draws go alone, so that little is lost on drafts that turn out not to pay."""
-        ends = [n for n in (_DRAFTS_TO_GIVE_UP, DRAFTS_TO_JUDGE) if self._drafted < n < len(rows)]
+        ends = [_DRAFTS_TO_GIVE_UP] * self.drafter.rounds_only + [DRAFTS_TO_JUDGE]
+        ends = [end for end in ends if self._drafted < end < len(rows)]
         part = np.searchsorted(np.sort(rows)[ends], rows)
         return [part == each for each in np.unique(part)]
 
@@ -148,7 +150,7 @@ class Screen:
         self._drafted += len(rows)
         self._cost += len(rows) * drafter.cost + visits * (drafter.setup + drafter.visit)
         self._cost += self._real_cost * (len(rows) - settled.sum() * (1 - 1 / AUDITED_ONE_IN))
-        if self._drafted >= _DRAFTS_TO_GIVE_UP:
+        if self._drafted >= (_DRAFTS_TO_GIVE_UP if drafter.rounds_only else DRAFTS_TO_JUDGE):
             most = _MOST_COST if self._drafted >= DRAFTS_TO_JUDGE else _HOPELESS_COST
             self.dropped |= bool(self._cost > most * self._real_cost * self._drafted)
 

@@ -19,7 +19,8 @@ from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
 
 _SHARE_OF_A_PASS = 0.65
 """What an 8-bit pass counts as. Timing decides only whether it is used."""
-_FEWEST_PASSES = 1000
+_FEWEST_PASSES = 1500
+"""Finding out that it doesn't pay costs about a hundred."""
 _NARROWEST = 16
 """A narrower matrix, such as a classifier's head, isn't worth rounding."""
 _LARGEST_WEIGHT = 63
@@ -39,8 +40,10 @@ class Int8(Approximation):
         return on_a_cpu and wide and probe.clean.has_margins
 
     def promising(self, probe: Probe, scorer: Scorer) -> bool:
+        """Not on a language model, whose next tokens are mostly too close for 8 bits to part."""
+        writes = probe.model.forward.continues or probe.model.prefix_cache is not None
         large = probe.in_large_products and probe.planned >= _FEWEST_PASSES
-        return large and not probe.model.forward.continues and not native_half_types(probe.device)
+        return large and not writes and not native_half_types(probe.device)
 
     def wrap(self, scorer: Scorer) -> Scorer:
         kernels = _Kernels()
