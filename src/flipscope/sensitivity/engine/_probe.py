@@ -63,6 +63,8 @@ class Probe:
             and sum(isinstance(part, nn.Conv2d) for part in self.parts) <= 1
         )
         """Whether its time goes in large matrix products, so that timing one of them is enough."""
+        self.screened = False
+        """Whether a shortcut already taken will leave only the draws that are near a flip."""
         self._references: dict[bool, Inspected] = {}
         self._times: dict[frozenset[str], float] = {}
 

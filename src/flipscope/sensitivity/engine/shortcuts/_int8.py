@@ -40,10 +40,11 @@ class Int8(Approximation):
         return on_a_cpu and wide and probe.clean.has_margins
 
     def promising(self, probe: Probe, scorer: Scorer) -> bool:
-        """Not on a language model, whose next tokens are mostly too close for 8 bits to part."""
+        """8 bits can't settle near-ties, such as those between a language model's next tokens."""
         writes = probe.model.forward.continues or probe.model.prefix_cache is not None
+        near_ties = writes or probe.screened
         large = probe.in_large_products and probe.planned >= _FEWEST_PASSES
-        return large and not writes and not native_half_types(probe.device)
+        return large and not near_ties and not native_half_types(probe.device)
 
     def wrap(self, scorer: Scorer) -> Scorer:
         kernels = _Kernels()

@@ -36,8 +36,8 @@ SHORTCUTS: dict[str, Shortcut] = {
         ChannelsLast(),
         HalfPrecision(torch.bfloat16),
         HalfPrecision(torch.float16),
-        Int8(),
         Drafting(),
+        Int8(),
         GradientProduct(),
     )
 }
@@ -66,6 +66,7 @@ def choose_shortcuts(probe: Probe, pinned: Sequence[str] | None) -> tuple[Scorer
                     drafter = _drafter(probe, shortcut, wrapped, scorer, None if pinned else slower)
                     if right := drafter is not None:
                         drafters.append(drafter)
+                        probe.screened = probe.draws_an_example is not None
                 elif right := shortcut.established(probe, wrapped):
                     if pinned is None and not _pays(probe, shortcut, wrapped, scorer):
                         slower.append(shortcut)
@@ -78,7 +79,7 @@ def choose_shortcuts(probe: Probe, pinned: Sequence[str] | None) -> tuple[Scorer
                 f"The shortcut {name!r} fails on this model ({reason}). Leave it out of "
                 "`shortcuts`."
             )
-    return scorer, drafters
+    return scorer, sorted(drafters, key=lambda drafter: not drafter.rounds_only)
 
 
 def wrapped_by(shortcut: Shortcut, scorer: Scorer) -> Scorer:
