@@ -14,7 +14,7 @@ from flipscope.training import Training, sharpness
 
 from ..shared.boolean_lockstep import trials_by_length
 from ..shared.boolean_training import recogniser, trained, untrained
-from ..shared.running import quiet
+from ..shared.running import pinned_measure, quiet
 from ..volume import trials as volume
 from ..volume.config import Model
 from .config import Config, Matched
@@ -50,7 +50,7 @@ def probe(context: Context, *, passes: int, radius: float) -> dict[str, Any]:
 
 
 def _profile(model: Any, strings: Tensor) -> dict[str, Any]:
-    measured = fs.measure(
+    measured = pinned_measure(
         model, strings, fs.Flip(), decision=_LOGIT, draws=1, batch_size=128, record_flips=False
     )
     return {"profile": measured.profile, "sensitivity": measured.sensitivity}
