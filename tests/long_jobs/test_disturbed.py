@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 
+import cloudpickle
 import numpy as np
 import psutil
 import pytest
 import torch
 
 import flipscope as fs
+from flipscope.jobs._call import Call
 from flipscope.jobs._worker import Workers
 from flipscope.sensitivity.running import _workers
 
@@ -126,13 +128,15 @@ def test_workers_share_out_the_visible_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     workers = Workers(1, _workers._visible_gpus())
+    # Each worker is asked, since from outside a new process's environment can still be empty.
+    ask = Call(lambda _: {"gpu": os.environ["CUDA_VISIBLE_DEVICES"]}, {}, {}, None, "cpu", 60)
     try:
         for _ in range(3):
             workers._busy.add(workers._new_worker())
-        seen = [psutil.Process(w._process.pid).environ() for w in workers._busy]
+        seen = [w.run(cloudpickle.dumps(ask), lambda _: None) for w in workers._busy]
     finally:
         workers.stop()
-    assert sorted(each["CUDA_VISIBLE_DEVICES"] for each in seen) == ["4", "4", "6"]
+    assert sorted(each.values["gpu"] for each in seen) == ["4", "4", "6"]
 
 
 @pytest.fixture
