@@ -23,7 +23,7 @@ from flipscope.core import save_in
 from flipscope.sensitivity.running import _journal, _run
 
 SENTENCES = 110
-EXACT = ["batching", "padding", "first-token"]
+EXACT = ["batching", "padding"]
 """Pinned, so that no timing of shortcuts decides what the runs do."""
 
 

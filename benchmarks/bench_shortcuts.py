@@ -15,10 +15,12 @@ def jobs():
     yield "DistilBERT, 48 sentences, typos", load(b.DISTILBERT), sentences[:48], fs.Typo(), {}
     four, masks = [photos[i] for i in range(4)], {"tokens": fs.Patches(32)}
     yield "ResNet-50, 4 photographs, masks", load(b.RESNET), four, fs.Mask(), masks
+    many, few = [photos[i] for i in range(60)], {"tokens": fs.Patches(112)}
+    yield "ResNet-50, 60 photographs, noise on a quarter", load(b.RESNET), many, fs.Gaussian(1), few
     gpt = load("distilbert/distilgpt2", template=" ".join(sentences[-3:]) + " {} It was")
     choices = {"decision": fs.Choices(["good", "bad"])}
     yield "distilgpt2, 12 prompts, typos", gpt, sentences[:12], fs.Typo(), choices
-    drafted = {"shortcuts": ["first-token", "draft"]}
+    drafted = {"shortcuts": ["draft"]}
     yield "ViT-B/16, 2 photographs, masks", load(b.VIT), four[:2], fs.Mask(), drafted
 
 

@@ -51,14 +51,14 @@ BART = {"d_model": 16, "init_std": 0.3, "decoder_start_token_id": 2} | {
     for name, size in {"layers": 1, "attention_heads": 2, "ffn_dim": 32}.items()
 }
 VIT = BERT | {"image_size": 16, "patch_size": 4}
-FIRST, TREE = {"padding", "first-token"}, {"token-tree"}
+TREE = {"token-tree"}
 
 # Each with its sizes, and the shortcuts that it must take.
 ARCHITECTURES = {
-    "BertForSequenceClassification": (BERT | DEEPER, FIRST),
-    "RobertaForSequenceClassification": (BERT, FIRST),
-    "DistilBertForSequenceClassification": (SIZES | {"hidden_dim": 32}, FIRST),
-    "ElectraForSequenceClassification": (BERT | {"embedding_size": 8}, FIRST),
+    "BertForSequenceClassification": (BERT | DEEPER, {"padding"}),
+    "RobertaForSequenceClassification": (BERT, {"padding"}),
+    "DistilBertForSequenceClassification": (SIZES | {"hidden_dim": 32}, {"padding"}),
+    "ElectraForSequenceClassification": (BERT | {"embedding_size": 8}, {"padding"}),
     "AlbertForSequenceClassification": (BERT | {"embedding_size": 8}, {"padding"}),
     "DebertaV2ForSequenceClassification": (BERT | {"pooler_hidden_size": 16}, {"padding"}),
     "ModernBertForSequenceClassification": (BERT | {"classifier_pooling": "mean"}, {"padding"}),
@@ -89,7 +89,7 @@ ARCHITECTURES = {
     "OPTForCausalLM": (SIZES | {"ffn_dim": 32, "init_std": 0.3}, TREE),
     "Lfm2ForCausalLM": (LLAMA | DEEPER | {"layer_types": ["conv", "full_attention"]}, TREE),
     "MambaForCausalLM": ({"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4}, TREE),
-    "ViTForImageClassification": (VIT | DEEPER, {"first-token"}),
+    "ViTForImageClassification": (VIT | DEEPER, set()),
     "BeitForImageClassification": (
         VIT | {"use_mean_pooling": True, "layer_scale_init_value": 1.0},
         set(),
@@ -113,7 +113,6 @@ OUTPUTS = {
 # The others change kernels.
 STRUCTURAL = {
     "padding": "Sequence|LM",
-    "first-token": "",
     "token-tree": "LM",
     "receptive-field": "Image",
 }
@@ -195,8 +194,6 @@ def test_every_engine_agrees_with_the_oracle(name, dtype, tokenizer, device, mon
         m = case.measure(output, record_flips=False, **options)
         found = np.array(m.per_example)
         assert ((least - 1e-9 <= found) & (found <= most + 1e-9)).all(), (output, m.engine)
-        # These read other tokens than the first, even if no flip here happens to show it.
-        assert not (re.match("ModernBert|Beit|DeiT", name) and "first-token" in m.engine.shortcuts)
         return set(m.engine.shortcuts)
 
     structural = [shortcut for shortcut, suits in STRUCTURAL.items() if re.search(suits, name)]

@@ -60,7 +60,7 @@ def test_distilbert_flip_for_flip(distilbert):
         loop, captum = flips_two_ways(
             lambda x: distilbert.module(x).logits, ids, mask, torch.arange(ids.shape[1])[None]
         )
-        ours = fs.measure(distilbert, [text], fs.Mask(), shortcuts=["first-token"]).per_position
+        ours = fs.measure(distilbert, [text], fs.Mask()).per_position
         assert ours[1:] == loop[1:-1] == captum[1:-1]
         total += sum(ours[1:])
     assert total > 0
@@ -70,7 +70,7 @@ def test_distilbert_auto_and_plain_agree_under_noise(distilbert, few_reviews):
     auto, plain = (
         fs.measure(distilbert, few_reviews, fs.Gaussian(3), engine=e) for e in ("auto", "plain")
     )
-    assert {"padding", "first-token"} <= set(auto.engine.shortcuts)
+    assert "padding" in auto.engine.shortcuts
     assert auto.flips > 0
     assert (auto.per_example, auto.per_position) == (plain.per_example, plain.per_position)
 

@@ -69,10 +69,10 @@ def test_pictures_arrays_and_paths_give_the_same_result(models, pictures, tmp_pa
     assert all(m.per_example == found[0].per_example for m in found)
 
 
-def test_the_first_token_shortcut_and_ranking_work_on_a_vit(models, pictures):
+def test_ranking_on_a_vit_is_the_same_in_batches(models, pictures):
     options = {"tokens": fs.Patches(8), "error": 0.15}
     plain = fs.measure(models[1], pictures, fs.Gaussian(3), engine="plain", **options)
-    fast = fs.measure(models[1], pictures, fs.Gaussian(3), shortcuts=["first-token"], **options)
+    fast = fs.measure(models[1], pictures, fs.Gaussian(3), shortcuts=["batching"], **options)
     assert fast.flips == plain.flips > 0
 
 

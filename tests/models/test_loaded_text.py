@@ -34,7 +34,7 @@ def masked_by_hand(model, encoded):
 def test_masking_equals_a_loop_by_hand(bert, texts, pairs):
     data = list(zip(texts[:10], texts[10:], strict=True)) if pairs else [(text,) for text in texts]
     expected = [masked_by_hand(bert, bert.tokenizer(*parts, return_tensors="pt")) for parts in data]
-    m = fs.measure(bert, data if pairs else texts, fs.Mask(), shortcuts=["padding", "first-token"])
+    m = fs.measure(bert, data if pairs else texts, fs.Mask(), shortcuts=["padding"])
     assert any(expected)
     assert m.per_example == pytest.approx(expected)
     assert m.per_position[0] is None
@@ -44,21 +44,17 @@ def test_masking_equals_a_loop_by_hand(bert, texts, pairs):
 def test_shortcuts_and_padding_side_leave_the_flips_alone(bert, texts, perturbation):
     plain = fs.measure(bert, texts, perturbation, draws=3, engine="plain")
     assert plain.flips > 0
-    fast = fs.measure(
-        bert, texts, perturbation, draws=3, shortcuts=["padding", "first-token", "bfloat16"]
-    )
+    fast = fs.measure(bert, texts, perturbation, draws=3, shortcuts=["padding", "bfloat16"])
     assert fast.per_example == plain.per_example
     for side in ("left", "right"):
         encoded = bert.tokenizer(texts, padding=True, padding_side=side, return_tensors="pt")
         assert fs.measure(bert, encoded, perturbation, draws=3).per_example == plain.per_example
 
 
-def test_a_model_that_pools_every_token_fails_the_first_token_check(saved_models, texts):
+def test_a_model_that_pools_every_token_is_not_padded(saved_models, texts):
     model = fs.load_model(saved_models / "bert", device="cpu")
     model.module.bert.pooler.forward = lambda hidden: hidden.mean(dim=1)
-    with pytest.raises(fs.InputError, match="'first-token' fails"):
-        fs.measure(model, texts, fs.Mask(), shortcuts=["first-token"])
-    # Its padding changes the mean too, so batches keep to one length.
+    # Its padding changes the mean, so batches keep to one length.
     m = fs.measure(model, texts, fs.Gaussian(2), draws=3)
     assert m.engine.shortcuts == ["batching"]
     assert (

@@ -80,9 +80,7 @@ def test_an_offloaded_model_gives_the_bare_result(flips, tmp_path, on_disk):
         device_map=places | {on_disk: "disk"},
         offload_folder=tmp_path / "o",
     )
-    assert (
-        flips(offloaded) == flips(offloaded, shortcuts=["padding", "first-token"]) == flips(network)
-    )
+    assert flips(offloaded) == flips(offloaded, shortcuts=["padding"]) == flips(network)
 
 
 def test_a_pipeline_gives_the_bare_result(flips, tokenizer, texts, saved_models):

@@ -20,46 +20,6 @@ OUTPUTS = {
     "float labels": lambda scores: (scores[:, 0] > scores[:, 1]).float(),
     "numpy labels": lambda scores: scores.detach().float().cpu().numpy().argmax(axis=1),
 }
-READINGS = {
-    "first": lambda x, ids: x[:, 0],
-    "mean": lambda x, ids: x.mean(dim=1),
-    "faintly the rest": lambda x, ids: x[:, 0] + 1e-7 * x.sum(dim=1),
-    "hiding NaN": lambda x, ids: x.nan_to_num().mean(dim=1),
-    "at a marker": lambda x, ids: x[torch.arange(len(x)), (ids == 19).int().argmax(dim=1)],
-}
-
-
-class Attending(nn.Module):
-    def __init__(self, read, output):
-        super().__init__()
-        self.read, self.output = read, output
-        self.embed, self.head = nn.Embedding(20, 8), nn.Linear(8, 2)
-        self.blocks = nn.ModuleList([nn.ModuleDict({n: nn.Linear(8, 8) for n in "qkvo"})])
-
-    def forward(self, ids):
-        x, block = self.embed(ids), self.blocks[0]
-        x = x + block.o(nn.functional.scaled_dot_product_attention(*(block[n](x) for n in "qkv")))
-        return self.output(self.head(self.read(x, ids)))
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("output", OUTPUTS)
-@pytest.mark.parametrize("reading", READINGS)
-def test_first_token_is_taken_only_by_a_model_that_reads_no_other(reading, output, dtype):
-    torch.manual_seed(0)
-    model = Attending(READINGS[reading], OUTPUTS[output]).to(dtype)
-    ids = torch.randint(19, (20, 6))
-
-    def measured(**options):
-        return fs.measure(model, ids, fs.Replace(19), **options).sensitivity
-
-    if reading == "first":
-        assert measured(shortcuts=["first-token"]) == pytest.approx(
-            measured(engine="plain"), abs=0.01
-        )
-    else:
-        with pytest.raises(fs.InputError, match="'first-token' fails"):
-            measured(shortcuts=["first-token"])
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

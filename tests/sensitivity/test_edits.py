@@ -97,7 +97,7 @@ def test_deleting_equals_a_loop_over_strings(texts, engine):
 
 
 @pytest.mark.parametrize(
-    "options", [{"engine": "plain"}, {}, {"shortcuts": ["padding", "first-token", "bfloat16"]}]
+    "options", [{"engine": "plain"}, {}, {"shortcuts": ["padding", "bfloat16"]}]
 )
 def test_deleting_on_a_tokenized_model_equals_a_loop(saved_models, texts, options):
     model = fs.load_model(saved_models / "bert", device="cpu")

@@ -39,7 +39,7 @@ class Redraw:
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("bert", {"draws": 2, "shortcuts": ["padding", "first-token"]}),
+        ("bert", {"draws": 2, "shortcuts": ["padding"]}),
         ("bert", {"tokens": fs.Embeddings()}),
         ("bert", {"tokens": fs.Groups("words")}),
         ("bert", {"error": 0.3}),

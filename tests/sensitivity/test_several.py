@@ -113,7 +113,7 @@ def test_every_changed_word_is_marked():
     [
         ("gpt2", fs.Gaussian(1.0), "token-tree"),
         ("llama", fs.Resample(), "token-tree"),
-        ("bert", fs.Mask(), "first-token"),
+        ("bert", fs.Mask(), "padding"),
         ("bert", fs.Typo(), "padding"),
     ],
 )

@@ -92,7 +92,7 @@ class Scorer:
         """One whole pass, with the tokens put through `watch`."""
         site: Any = self.experiment.site
         with site.watched(encoded, watch, self.function) as given:
-            outputs = replace(self, contexts=())._pass(given, None)
+            outputs = self._pass(given, None)
         self.spend(len(encoded))
         return outputs
 

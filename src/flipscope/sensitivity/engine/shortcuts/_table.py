@@ -11,7 +11,6 @@ from flipscope.sensitivity.engine._probe import Probe
 from flipscope.sensitivity.engine._scorer import Scorer
 from flipscope.sensitivity.engine.shortcuts._batching import Batching
 from flipscope.sensitivity.engine.shortcuts._channels_last import ChannelsLast
-from flipscope.sensitivity.engine.shortcuts._first_token import FirstToken
 from flipscope.sensitivity.engine.shortcuts._half_precision import HalfPrecision
 from flipscope.sensitivity.engine.shortcuts._onednn import OneDNN
 from flipscope.sensitivity.engine.shortcuts._padding import Padding
@@ -26,7 +25,6 @@ SHORTCUTS: dict[str, Shortcut] = {
         Batching(),
         TokenTree(),
         Padding(),
-        FirstToken(),
         ReceptiveField(),
         OneDNN(),
         ChannelsLast(),

@@ -43,7 +43,7 @@ class TokenTree(Shortcut):
         assert model.trees is not None
         schedule = _Schedule(model.trees(model))
         allowed = next(site.blocks(np.zeros(1, dtype=np.int64))).allowed[0]
-        share = scorer.share * (1 - allowed.argmax() / len(allowed)) / 2
+        share = (1 - allowed.argmax() / len(allowed)) / 2
         return replace(scorer, schedule=schedule.draws, clean_schedule=schedule.clean, share=share)
 
     def established(self, probe: Probe, wrapped: Scorer) -> bool:

@@ -38,7 +38,7 @@ class Pretrained(Settings):
 
 class Config(Settings):
     transformer: Pretrained = Pretrained(
-        name="google/vit-base-patch16-224", passes=1800, shortcuts=("first-token", "draft")
+        name="google/vit-base-patch16-224", passes=1800, shortcuts=("draft",)
     )
     cnns: tuple[Pretrained, ...] = Field(
         (

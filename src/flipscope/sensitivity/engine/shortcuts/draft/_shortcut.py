@@ -53,8 +53,8 @@ class Drafting(Approximation):
         return not convolves and _affordable(probe, active / probe.sizes.mean(), 0)
 
     def wrap(self, scorer: Scorer) -> Scorer:
-        """Shortcuts that leave out tokens have nothing to leave out of a draft."""
-        return replace(scorer, contexts=(), schedule=None)
+        """A schedule that shares tokens has nothing to share among drafts."""
+        return replace(scorer, schedule=None)
 
     def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter | None:
         """With nothing changed, any tokens run alone must give the clean scores. That fails if
