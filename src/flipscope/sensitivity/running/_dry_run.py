@@ -20,7 +20,7 @@ _SECONDS = 1.0
 _FIRST_DRAWS, _MOST_DRAWS, _MOST_PAID_DRAWS = 4, 1 << 16, 12
 _FEWEST_FLIPS = 3
 # Measured on a million examples: the totals, the result's lists and its JSON.
-_BYTES_AN_EXAMPLE = 200
+_BYTES_AN_EXAMPLE = 450
 _BYTES_A_RANKED_CELL, _MOST_RANKED_CELLS = 500, 1 << 20
 
 

@@ -28,6 +28,7 @@ QUESTIONS = {
     "sparse-vs-frequent": "Given two rules that both fit, does attention learn the less sensitive?",
     "spectral-bias": "Do attention kernels favour low degrees, and how tight are the robustness "
     "bounds?",
+    "twins": "Is it low sensitivity that makes a function easy, or symmetry among positions?",
     "volume": "How much of parameter space holds PARITY, FIRST and MAJORITY as length grows?",
 }
 

@@ -19,10 +19,8 @@ from ..shared.boolean import (
     BooleanRecipe,
     Lengths,
     Lockstep,
-    SplitCube,
     by_length,
-    gave_up,
-    learn,
+    train,
 )
 from ..shared.running import pinned_measure, quiet, unpack
 
@@ -63,26 +61,6 @@ PRESETS = {
         passes=2**17,
     ),
 }
-
-
-def train(
-    context: Context,
-    *,
-    family: str,
-    bits: int,
-    seeds: int,
-    recipe: BooleanRecipe,
-    steps: int,
-    lockstep: Lockstep,
-) -> dict[str, Any]:
-    """Each seed's run at one length; none if every seed failed at the length before."""
-    if gave_up(context):
-        return {"runs": []}
-    arch = context.needs.get("arch")
-    models = {seed: recipe.untrained(bits, seed, arch) for seed in lockstep.seeds(seeds)}
-    cubes = {seed: SplitCube(Family(family, bits), bits, seed) for seed in models}
-    schedule = recipe.schedule(bits, steps, lockstep.check_every, arch=arch)
-    return {"runs": learn(context, models, cubes, schedule)}
 
 
 @quiet()

@@ -23,8 +23,8 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from flipscope.boolean import Family
-from flipscope.core import derive_seed, mode
+from flipscope.boolean import Family, cube
+from flipscope.core import derive_seed, generator, mode
 from flipscope.geometry import Recogniser, batchable, initialise, some_strings
 from flipscope.runtime import random_state_kept, seeded
 from flipscope.studies.spec import Context, Settings, Trial
@@ -36,6 +36,7 @@ TEST_STRINGS, MOST_ERRORS = 1000, 10
 """Success is at most so many errors on the test strings of each part of the cube: 99% right."""
 ACCURACY_STRINGS = 200
 _TEST_BATCH = 40
+_QUARTILE = 0.674  # Of a standard normal, so that BAND is about balanced.
 _FEWEST_BITS = 6  # A smaller cube's held-out quarter could well be empty.
 _MOST_STATES = 2**17  # Numbers in one pass's states. More would only spill out of the cache.
 
@@ -44,6 +45,7 @@ Lengths = Annotated[
     Field(min_length=1),
     AfterValidator(lambda lengths: tuple(sorted(set(lengths)))),
 ]
+Negated = Literal["none", "half", "alternate", "random", "all"]
 SeedRun = dict[str, Any]
 """One seed's `seed`, `steps`, `held_out_accuracy` and `status`: learnt, memorised or failed."""
 
@@ -332,7 +334,7 @@ class BooleanRecipe(Settings):
                 matrix.data.mul_(self.scale)
             return model
         options = self.model_dump(exclude={"batch_size", "learning_rate"})
-        return recogniser(seed=derive_seed(seed, "model", bits), **options)
+        return recogniser(seed=derive_seed(seed, "model", bits), max_bits=bits, **options)
 
     def schedule(
         self, bits: int, steps: int, check_every: int, ramp: int = 0, arch: Portable | None = None
@@ -348,4 +350,54 @@ class BooleanRecipe(Settings):
         )
 
 
+class Design(BooleanRecipe):
+    """A recipe with other positions, or another activation."""
+
+    positions: Literal["sinusoidal", "learned", "none"] = "sinusoidal"
+    position_scale: PositiveFloat = 1.0
+    activation: Literal["relu", "gelu", "tanh", "sine"] = "relu"
+    frequency: PositiveFloat = 1.0
+
+
 PAPER_RECIPE = BooleanRecipe(width=128, heads=4, batch_size=256, learning_rate=3e-4)
+
+
+def target(
+    family: str, bits: int, negated: Negated = "none", seed: int = 0
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A family's function, or BAND, with some of its inputs negated. `seed` picks a random half."""
+    places, order = np.arange(bits), generator(seed, "negated", bits).permutation(bits)
+    masks = {"half": places < bits // 2, "alternate": places % 2 == 1, "random": order < bits // 2}
+    mask = masks.get(negated, np.full(bits, negated == "all"))
+    if family == "band":
+        return lambda x: abs((x ^ mask).sum(axis=-1) - bits / 2) < _QUARTILE * bits**0.5 / 2
+    return lambda x: Family(family, bits)(x ^ mask)
+
+
+def truth_table(family: str, bits: int, negated: Negated = "none") -> str:
+    """
+    >>> truth_table("majority", 3), truth_table("majority", 3, "half"), truth_table("band", 3)
+    ('00010111', '00101011', '01111110')
+    """
+    return "".join(map(str, target(family, bits, negated)(cube(bits)).astype(int)))
+
+
+def train(
+    context: Context,
+    *,
+    family: str,
+    bits: int,
+    seeds: int,
+    recipe: BooleanRecipe,
+    steps: int,
+    lockstep: Lockstep,
+    negated: Negated = "none",
+) -> dict[str, Any]:
+    """Each seed's run at one length; none if every seed failed at the length before."""
+    if gave_up(context):
+        return {"runs": []}
+    arch = context.needs.get("arch")
+    models = {seed: recipe.untrained(bits, seed, arch) for seed in lockstep.seeds(seeds)}
+    cubes = {seed: SplitCube(target(family, bits, negated, seed), bits, seed) for seed in models}
+    schedule = recipe.schedule(bits, steps, lockstep.check_every, arch=arch)
+    return {"runs": learn(context, models, cubes, schedule)}

@@ -36,7 +36,7 @@ def measure_volume(
     context: Context,
     *,
     table: str,
-    model: RandomTransformer,
+    model: Settings,
     sweeps: int,
     repeats: int,
     seed: int,
@@ -49,7 +49,11 @@ def measure_volume(
     """
     function = BooleanFunction.from_table([int(answer) for answer in table])
     arch = context.needs.get("arch")
-    prior = model.model_dump() if arch is None else arch.arguments()
+    prior = (
+        model.model_dump(exclude={"batch_size", "learning_rate"})
+        if arch is None
+        else arch.arguments()
+    )
     done = json.loads(context.resumed) if context.resumed else []
 
     def state() -> bytes:
