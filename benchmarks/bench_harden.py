@@ -1,15 +1,7 @@
-"""What `harden` does to real models, beside plain augmentation for the same CPU time.
+"""What `harden` does to real models, beside plain augmentation for the same CPU time."""
 
-python benchmarks/bench_harden.py [--steps N] [--passes N] [--keep DIR] ROW...
-
-prints single rows: `defaults`, `augmentation` or `image`. With `--keep`, models stay in that folder
-and are not trained again, so `augmentation` finds the time that `defaults` took in an earlier call.
-"""
-
-import argparse
 import copy
 import csv
-import json
 import random
 import tempfile
 import time
@@ -21,6 +13,7 @@ from baselines import DATA, DISTILBERT
 from harness import Table
 
 import flipscope as fs
+from flipscope.hardening._harden import STEPS
 from flipscope.sensitivity import word_spans
 from flipscope.training import Training
 
@@ -29,24 +22,16 @@ COLUMNS = ["Training", "CPU minutes", "Sensitivity", "Fall (95% interval)", "Acc
 COLUMNS += ["Accuracy after a change"]
 
 
-class Trained(Exception):
-    """Ends `harden` once its model is saved: the rows make a comparison of their own."""
+def harden(model, data, perturbation, folder, **options):
+    """The copy, and the CPU seconds of its training and of the whole call."""
+    start, trained = time.process_time(), []
 
+    def progress(stage, *_):
+        if stage == "Training":
+            trained.append(time.process_time() - start)
 
-def harden(model, data, perturbation, folder, test, steps):
-    """The CPU seconds of `harden`, up to its comparison."""
-    clock, start = folder.with_suffix(".json"), time.process_time()
-
-    def stop(*_):
-        if (folder / "config.json").exists():
-            raise Trained
-
-    if not clock.exists():
-        try:
-            fs.harden(model, data, perturbation, out=folder, test=test, steps=steps, progress=stop)
-        except Trained:
-            clock.write_text(json.dumps(time.process_time() - start))
-    return json.loads(clock.read_text())
+    better = fs.harden(model, data, perturbation, out=folder, progress=progress, **options)
+    return better, trained[-1], time.process_time() - start
 
 
 def mistyped(text, pick, rate):
@@ -86,77 +71,55 @@ def augment(model, data, seconds):
     return fs.load_model(module.eval(), processor=model.tokenizer)
 
 
-def row(name, seconds, before, after, test, perturbation, passes, labels=None):
-    """Both models face the same draws. Without `passes`, every token is changed once."""
-    budget = {"error": 0.05, "max_passes": passes} if passes else {"draws": 1}
-    found = fs.compare([before, after], test, perturbation, labels=labels, **budget)
-    old, new = found.measurements[0]
-    low, high = np.array(found.differences[0].interval) / old.sensitivity
+def row(name, minutes, old, new):
+    """Of two measurements on the same draws."""
+    low, high = np.array(fs.diff(old, new).differences[0].interval) / old.sensitivity
     fall = f"{1 - new.sensitivity / old.sensitivity:.0%} ({low:.0%} to {high:.0%})"
 
     def change(field, digits=1):
-        values = [dict(m).get(field) for m in (old, new)]
-        return "" if None in values else " → ".join(f"{v:.{digits}%}" for v in values)
+        return " → ".join(f"{dict(m)[field]:.{digits}%}" for m in (old, new))
 
     cells = [change("sensitivity", 2), fall, change("accuracy"), change("accuracy_after")]
-    return [name, f"{seconds / 60:.1f}", *cells]
+    return [name, minutes, *cells]
 
 
-def text_row(name, keep, steps, passes):
+def text_rows(folder):
     model = fs.load_model(DISTILBERT, device="cpu")
     train, dev = (fs.data.read(DATA / "sst2" / f"{part}.tsv") for part in ("train", "dev"))
-    folder = keep / f"text-{steps or 'default'}"
-    seconds = harden(model, train, fs.Typo(), folder, dev, steps)
-    if name == "defaults":
-        title, after = f"`harden`, {steps} steps" if steps else "`harden`", fs.load_model(folder)
-    else:
-        title, after = "plain augmentation", augment(model, train, seconds)
-    return row(f"DistilBERT, {title}", seconds, model, after, dev, fs.Typo(), passes)
+    before = fs.measure(model, dev, fs.Typo())
+    better, training, whole = harden(model, train, fs.Typo(), folder / "text", steps=STEPS)
+    minutes = f"{training / 60:.0f}, and {whole / 60:.0f} in all"
+    yield row("DistilBERT, `harden`", minutes, before, fs.measure(better, dev, fs.Typo()))
+    after = fs.measure(augment(model, train, training), dev, fs.Typo())
+    yield row("DistilBERT, plain augmentation", f"{training / 60:.0f}", before, after)
 
 
-def image_row(keep, steps, passes):
-    model, noise, steps = (
-        fs.load_model(RESNET, device="cpu"),
-        fs.Gaussian(1.0),
-        steps or IMAGE_STEPS,
-    )
+def image_row(folder):
+    model, noise = fs.load_model(RESNET, device="cpu"), fs.Gaussian(1.0)
     train = sorted((DATA / "photos-more").glob("*.jpg"))
     table = list(csv.DictReader((DATA / "photos" / "labels.csv").read_text().splitlines()))
-    test, folder = [DATA / "photos" / line["file"] for line in table], keep / f"image-{steps}"
+    test = [DATA / "photos" / line["file"] for line in table]
     labels = [int(line["imagenet_index"]) for line in table]
-    seconds = harden(model, train, noise, folder, test, steps)
-    name, after = f"ResNet-18, `harden`, {steps} steps", fs.load_model(folder)
-    return row(name, seconds, model, after, test, noise, passes or PASSES, labels)
+    budget = {"steps": IMAGE_STEPS, "max_passes": 300}
+    better, training, _ = harden(model, train, noise, folder / "image", **budget)
+    found = fs.compare([model, better], test, noise, labels=labels, error=0.05, max_passes=PASSES)
+    name = f"ResNet-18, `harden`, {IMAGE_STEPS} steps"
+    return row(name, f"{training / 60:.0f}", *found.measurements[0])
 
 
-def one(name, keep, steps=None, passes=None):
-    return (
-        image_row(keep, steps, passes) if name == "image" else text_row(name, keep, steps, passes)
-    )
+METHOD = (
+    "Before → after. DistilBERT trains on SST-2's training phrases for `harden`'s default of "
+    f"{STEPS} steps, and is judged on the 872 dev sentences with a typo in each word in turn. The "
+    "time in all includes `harden`'s own comparison. Plain augmentation fine-tunes the whole "
+    "model on the labels for about the same CPU time: batches of 32, a typo in 30% of the words, "
+    "AdamW at 5e-5. ResNet-18 trains on 640 photographs, and is judged on 200 others under "
+    f"noise of σ = 1 on one patch, with {PASSES:,} passes. The interval is for these examples. "
+    "Each row is one seed, on one thread."
+)
 
 
 def run():
-    with tempfile.TemporaryDirectory() as keep:
-        rows = [one(name, Path(keep)) for name in ("defaults", "augmentation", "image")]
-    method = (
-        "Before → after. DistilBERT trains on SST-2's training phrases, and is judged on its 872 "
-        "dev sentences with a typo in each word in turn. Plain augmentation fine-tunes the whole "
-        "model on the labels for the same CPU time: batches of 32, a typo in 30% of the words, "
-        "AdamW at 5e-5. ResNet-18 trains on 800 photographs, and is judged on 200 others under "
-        f"noise of σ = 1 on one patch, with {PASSES:,} passes. Both models of a row face the same "
-        "draws, and the interval is for these examples. Each row is one seed."
-    )
-    return [Table("Hardening", method, COLUMNS, rows)]
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+", choices=["defaults", "augmentation", "image"])
-    parser.add_argument("--steps", type=int, help="in place of the default")
-    parser.add_argument("--passes", type=int, help="sample the draws, with this many a model")
-    parser.add_argument("--keep", type=Path)
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in given.rows:
-            cells = one(name, given.keep or Path(scratch), given.steps, given.passes)
-            print(dict(zip(COLUMNS, cells, strict=True)), flush=True)
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [*text_rows(Path(folder)), image_row(Path(folder))]
+    return [Table("Hardening", METHOD, COLUMNS, rows)]
