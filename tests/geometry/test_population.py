@@ -4,7 +4,7 @@ import torch
 from flipscope.boolean import cube
 from flipscope.geometry import Recogniser, initialise
 from flipscope.geometry._population import Population
-from flipscope.geometry._splitting import outputs
+from flipscope.geometry._swarm import outputs
 
 BITS = torch.from_numpy(cube(4))
 

@@ -11,8 +11,7 @@ import flipscope as fs
 from flipscope.boolean import cube
 from flipscope.geometry import Population, Recogniser, _orthant, volume
 from flipscope.geometry._last_matrix import LastMatrix
-from flipscope.geometry._population import Stage
-from flipscope.geometry._splitting import outputs
+from flipscope.geometry._swarm import Run, Stage, outputs
 from flipscope.geometry._tempering import temper
 
 pytestmark = pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning")
@@ -62,7 +61,7 @@ def test_turned_blocks_do_to_rotated_states_what_they_did_before():
     model = Recogniser(width=6, layers=3, heads=2, norm="none").requires_grad_(False)
     population = Population(model, torch.from_numpy(cube(3)), "xavier-gaussian", 1.0)
     normals = drawn(population, 2, random)
-    tokens, *_, logits = outputs(population.stages, normals, torch.empty(0))
+    tokens, *_, logits = outputs(population.stages, normals)
     rotation = torch.linalg.qr(torch.randn(2, 6, 6, generator=random)).Q
     later = population.stages[1:]
     turned = [stage.turn(block, rotation) for stage, block in zip(later, normals[1:], strict=True)]
@@ -79,9 +78,7 @@ def test_tempering_finds_a_closed_form_near_1e_minus_20_from_a_wrong_approximati
     first = Stage(1, lambda z, _: z[:, :, None])
     last = Stage(18, lambda z, _: 0.95 * exact([z], _) + 7, units=(torch.arange(1, 19),))
     options = {"particles": 100, "sweeps": 60, "floor": -50, "device": torch.device("cpu")}
-    runs = [
-        temper([first, last], exact, lambda *_: 0, seed=s, batch=100, **options) for s in (0, 1)
-    ]
+    runs = [temper([first, last], exact, lambda *_: 0, 100, Run(seed=s, **options)) for s in (0, 1)]
     truth = 18 * (-9 / 4 - math.log(2) / 2) / math.log(10)
     assert np.mean([run.log10 for run in runs]) == pytest.approx(truth, abs=0.5)
 

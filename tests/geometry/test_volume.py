@@ -8,11 +8,12 @@ from scipy import stats
 import flipscope as fs
 from flipscope.boolean import cube
 from flipscope.geometry import Recogniser, initialise, volume
-from flipscope.geometry._population import Population, Stage
+from flipscope.geometry._population import Population
 from flipscope.geometry._result import Repeat
 from flipscope.geometry._scores import scorer
-from flipscope.geometry._splitting import Descent, outputs, split, turned
-from flipscope.geometry._volume import _confirmed, combine, log10_mean_interval
+from flipscope.geometry._splitting import split
+from flipscope.geometry._swarm import Run, Stage, outputs, rotation_between
+from flipscope.geometry._volume import combine, log10_mean_interval
 
 pytestmark = pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning")
 
@@ -28,7 +29,7 @@ def counted(function, draws, *, init="gaussian", margin=0.0, **options):
     hits = 0
     for _ in range(draws // 5000):
         normals = [torch.randn(5000, stage.size, generator=random) for stage in stages]
-        hits += (outputs(stages, normals, torch.empty(0))[-1] * signs > margin).all(dim=1).sum()
+        hits += (outputs(stages, normals)[-1] * signs > margin).all(dim=1).sum()
     return int(hits)
 
 
@@ -74,10 +75,15 @@ def test_agrees_with_a_closed_form_at_1e_minus_20():
     assert_within_three_standard_errors([run.log10_volume for run in result.repeats], -20)
 
 
+def positive(stage, exact, *, particles, sweeps, seed=0):
+    """The record of a run for the chance that all of a stage's outputs are positive."""
+    run = Run(particles, sweeps, floor=-50, seed=seed, device=torch.device("cpu"))
+    return split([stage], [exact], scorer("errors", np.ones(stage.size), 0), run).record()
+
+
 def test_66_independent_signs_have_chance_2_to_the_minus_66():
-    stages, table = [Stage(66, lambda normals, _: normals)], np.ones(66)
-    options = {"particles": 200, "sweeps": 15, "floor": -50, "device": torch.device("cpu")}
-    runs = [split(stages, scorer("errors", table, 0), seed=s, **options).log10 for s in range(5)]
+    stage = Stage(66, lambda normals, _: normals)
+    runs = [positive(stage, stage, particles=200, sweeps=15, seed=s).log10_volume for s in range(5)]
     assert_within_three_standard_errors(runs, -66 * math.log10(2))
 
 
@@ -95,9 +101,10 @@ def test_turning_the_readout_is_a_rotation_that_the_reverse_move_undoes():
     readout, before, after = (
         torch.randn(50, 6, *shape, generator=random).double() for shape in ((), (1, 4), (1, 4))
     )
-    there = turned(readout, before, after)
+    turn = Population(Recogniser(width=6), torch.zeros(1, 1), "gaussian", 1.0).stages[-1].turn
+    there = turn(readout, rotation_between(before, after))
     torch.testing.assert_close(there.norm(dim=1), readout.norm(dim=1))
-    torch.testing.assert_close(turned(there, after, before), readout)
+    torch.testing.assert_close(turn(there, rotation_between(after, before)), readout)
 
 
 @pytest.mark.parametrize("score", ["errors", "strings"])
@@ -148,14 +155,12 @@ def test_a_run_stalls_at_the_floor():
 
 
 def test_models_that_fail_in_float64_do_not_count():
-    exact = Population(
-        Recogniser(**SMALL).double(), torch.from_numpy(cube(1)), "gaussian", 1.0
-    ).stages
-    normals = [torch.ones(4, stage.size) for stage in exact]
-    descent = Descent(hits=0, path=[(1.0, -5.0)], normals=normals)
-    half = _confirmed(descent, exact, lambda logits: torch.tensor([0.0, 1, 0, 1]))
-    assert half.log10_volume == pytest.approx(-5 - math.log10(2))
-    assert "rounding" in _confirmed(descent, exact, lambda logits: torch.ones(4)).stall
+    def record(error):
+        rounded, exact = Stage(1, lambda z, _: z), Stage(1, lambda z, _: z - error)
+        return positive(rounded, exact, particles=4000, sweeps=1)
+
+    assert 10 ** record(1).log10_volume == pytest.approx(stats.norm.sf(1), abs=0.02)
+    assert "rounding" in record(10).stall
 
 
 def test_the_seed_fixes_the_result_and_the_global_state_is_kept():

@@ -11,8 +11,8 @@ from flipscope.core import InputError, derive_seed
 from flipscope.geometry._batching import batchable
 from flipscope.geometry._build import Architecture, all_seeded
 from flipscope.geometry._initialisation import redraw
-from flipscope.geometry._population import Stage
 from flipscope.geometry._replay import ALL_NORMALS, Tape, UnknownPrior
+from flipscope.geometry._swarm import Stage
 
 _CHECKS = 8
 _BATCH_POSITIONS = 2**14

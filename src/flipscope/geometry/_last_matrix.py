@@ -16,8 +16,8 @@ from torch.nn.functional import pad
 
 from flipscope.geometry import _orthant
 from flipscope.geometry._initialisation import spread
-from flipscope.geometry._population import Population, Stage
-from flipscope.geometry._splitting import outputs
+from flipscope.geometry._population import Population
+from flipscope.geometry._swarm import Stage, outputs
 
 # Independent noise of this variance, relative to each t's own, keeps the covariance invertible.
 _JITTER = 1e-11
@@ -56,7 +56,7 @@ class LastMatrix:
         found = []
         for part in zip(*(block.split(self.batch) for block in normals), strict=True):
             *below, last = (block.cpu().double() for block in part)
-            states = outputs(self.stages[:-1], below, torch.empty(0))[-1]
+            states = outputs(self.stages[:-1], below)[-1]
             log_chances, completed = self._completed(last, states, random)
             found.append(log_chances.masked_fill_(~self._right(completed, states), -math.inf))
         return torch.cat(found)

@@ -7,7 +7,6 @@ block reuses everything below it. Biases are 0 and gains 1, as `initialise` leav
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -15,25 +14,8 @@ from torch import Tensor, nn
 
 from flipscope.geometry._initialisation import spread
 from flipscope.geometry._recogniser import Recogniser, attention_weights, layers_of
+from flipscope.geometry._swarm import Stage, outputs
 from flipscope.geometry._tokens import all_tokens, tokens_of
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One step of a forward pass, whose weights are a function of `size` standard normal numbers.
-
-    `run` maps those numbers, (model, size), and the last stage's output to this one's. `turn` maps
-    them and a rotation, (model, width, width), to the numbers that do to rotated states what they
-    did to the original ones. Each of `units` is a part of the block that can move alone: for each
-    number, the unit (a hidden neuron, say) that it belongs to, from 1, or 0 outside that part.
-    A stage that is a whole model lists in `offset` the numbers that mostly shift all its logits.
-    """
-
-    size: int
-    run: Callable[[Tensor, Tensor], Tensor]
-    turn: Callable[[Tensor, Tensor], Tensor] = lambda normals, rotation: normals
-    units: tuple[Tensor, ...] = ()
-    offset: Tensor | None = None
 
 
 class Population:
@@ -52,7 +34,7 @@ class Population:
         self.present = self.holds.sum(dim=1, keepdim=True)
         self.encoding = model._encoding(length).detach()[self.position]
 
-        self.blocks: list[list[nn.Module]] = []
+        self.blocks: list[Sequence[nn.Module]] = []
         self.stages: list[Stage] = []
         learned = [model.position_embedding] if model.positions == "learned" else []
         self._add(self._embed, model.embedding, *learned, paired=False)
@@ -66,20 +48,18 @@ class Population:
 
     def logits(self, normals: Sequence[Tensor]) -> Tensor:
         """(model, string), from each stage's numbers. Gradients pass through it."""
-        states = torch.empty(0)
-        for stage, block in zip(self.stages, normals, strict=True):
-            states = stage.run(block, states)
-        return states
+        return outputs(self.stages, normals)[-1]
 
     def spreads(self) -> Tensor:
         """With Gaussian weights, what each number is multiplied by, through all the stages."""
-        shapes = [module.get_parameter("weight").shape for block in self.blocks for module in block]
-        spreads = [torch.full([s.numel()], spread(self.init, self.scale, s)) for s in shapes]
-        return torch.cat(spreads)
+        shapes = [shape for block in self.blocks for shape in _shapes(block)]
+        return torch.cat(
+            [torch.full([s.numel()], spread(self.init, self.scale, s)) for s in shapes]
+        )
 
     def weights(self, stage: int, normals: Tensor) -> list[Tensor]:
         """A stage's matrices, each with a leading axis over models."""
-        shapes = [module.get_parameter("weight").shape for module in self.blocks[stage]]
+        shapes = _shapes(self.blocks[stage])
         units = torch.erf(normals / math.sqrt(2)) if self.init.endswith("uniform") else normals
         parts = units.split([shape.numel() for shape in shapes], dim=1)
         return [
@@ -88,28 +68,17 @@ class Population:
         ]
 
     def _add(self, step: Callable[..., Tensor], *modules: nn.Module, paired: bool = True) -> None:
-        index = len(self.stages)
-        self.blocks.append(list(modules))
-        shapes = [module.get_parameter("weight").shape for module in modules]
+        index, shapes = len(self.stages), _shapes(modules)
+        self.blocks.append(modules)
         size = sum(shape.numel() for shape in shapes)
         self.stages.append(
             Stage(
                 size,
                 lambda normals, below: step(below, *self.weights(index, normals)),
-                partial(self._turned, index),
+                partial(_turned, shapes),
                 _paired_units(shapes) if paired else (torch.ones(size, dtype=torch.long),),
             )
         )
-
-    def _turned(self, stage: int, normals: Tensor, rotation: Tensor) -> Tensor:
-        """A block's matrices read the states, except that the last of several writes to them."""
-        *others, last = self.blocks[stage]
-        width = rotation.shape[1]
-        written = last.get_parameter("weight").numel() if others else 0
-        reading, writing = normals.split([normals.shape[1] - written, written], dim=1)
-        reading = reading.unflatten(1, (-1, width)) @ rotation.mT
-        writing = rotation @ writing.unflatten(1, (width, written // width))
-        return torch.cat([reading.flatten(1), writing.flatten(1)], dim=1)
 
     def _embed(self, _: Tensor, symbols: Tensor, positions: Tensor | None = None) -> Tensor:
         """The 2N + 1 distinct inputs to the first layer, (model, width, token)."""
@@ -174,6 +143,19 @@ class Population:
 
     def _after(self, states: Tensor, norm: nn.LayerNorm | None) -> Tensor:
         return states if self.layer.norm == "pre" else _normalise(states, norm)
+
+
+def _shapes(block: Sequence[nn.Module]) -> list[torch.Size]:
+    return [module.get_parameter("weight").shape for module in block]
+
+
+def _turned(shapes: Sequence[torch.Size], normals: Tensor, rotation: Tensor) -> Tensor:
+    """A block's matrices read the states, except that the last of several writes to them."""
+    width, written = rotation.shape[1], shapes[-1].numel() if len(shapes) > 1 else 0
+    reading, writing = normals.split([normals.shape[1] - written, written], dim=1)
+    reading = reading.unflatten(1, (-1, width)) @ rotation.mT
+    writing = rotation @ writing.unflatten(1, (width, written // width))
+    return torch.cat([reading.flatten(1), writing.flatten(1)], dim=1)
 
 
 def _paired_units(shapes: Sequence[torch.Size]) -> tuple[Tensor, ...]:

@@ -29,10 +29,11 @@ from flipscope.geometry._build import Arch, architecture, is_own
 from flipscope.geometry._choices import SCORES, check_volume_bits
 from flipscope.geometry._copies import Copies
 from flipscope.geometry._last_matrix import LastMatrix
-from flipscope.geometry._population import Population, Stage
+from flipscope.geometry._population import Population
 from flipscope.geometry._result import Repeat, Volume
 from flipscope.geometry._scores import scorer
-from flipscope.geometry._splitting import Descent, Shortfall, outputs, split
+from flipscope.geometry._splitting import split
+from flipscope.geometry._swarm import Descent, Run
 from flipscope.geometry._tempering import temper
 from flipscope.runtime import resolve_device
 
@@ -120,22 +121,21 @@ def volume(
         raise InputError(obstacle)
 
     device, strings = resolve_device(device), torch.from_numpy(cube(bits))
-    effort = {"particles": particles, "sweeps": sweeps, "floor": floor, "device": device}
-    notes = list(function._warnings)
-    run_once: Callable[..., tuple[Repeat, int]]
+    notes, shortfall = list(function._warnings), scorer(score, function.table(), margin)
+    sampler: Callable[[Run], Descent]
     if fast:
         model = found.draw(0, bits).requires_grad_(False).eval()
         states = (2 * (len(model.layers) - 1) * (bits + 1) + 3) * model.width << bits
         _check_memory(particles, states + sum(each.numel() for each in model.parameters()))
         exact = Population(copy.deepcopy(model).double(), strings, str(init), scale)
         population = Population(model.to(device), strings, str(init), scale)
-        run_once = partial(_split, score, population.stages, exact.stages)
-        run_once = partial(_tempered, population, exact) if tempered else run_once
+        sampler = partial(split, population.stages, exact.stages, shortfall)
+        sampler = _tempering(population, exact, function.table(), margin) if tempered else sampler
     else:
         copies = Copies(found, strings, seed, device)
         _check_memory(particles, 2 * copies.stage.size)
-        run_once = partial(_split, score, [copies.stage], [copies.exact])
-        effort["sweeps"], notes = sweeps * _ANY_SWEEPS, notes + copies.notes
+        sampler = partial(split, [copies.stage], [copies.exact], shortfall)
+        notes += copies.notes
         if score != "separation":
             notes.append(
                 f'Where biases outweigh the input, the score "{score}" can come out many powers of '
@@ -148,13 +148,14 @@ def volume(
         if progress is not None:
             progress(stage, repeat + done, repeats)
 
-    finished: list[tuple[Repeat, int]] = []
+    effort = particles, sweeps if fast else sweeps * _ANY_SWEEPS, floor
+    finished: list[Descent] = []
     interrupted = False
     try:
         for repeat in range(repeats):
-            own = {"seed": derive_seed(seed, "volume", repeat), "on_level": partial(show, repeat)}
-            finished.append(run_once(function.table(), margin, **effort, **own))
-            if 2 * sum(run.stall is not None for run, _ in finished) > repeats:
+            run = Run(*effort, derive_seed(seed, "volume", repeat), device, partial(show, repeat))
+            finished.append(sampler(run))
+            if 2 * sum(each.stall is not None for each in finished) > repeats:
                 break  # The rest couldn't change the outcome.
     except KeyboardInterrupt:
         if len(finished) < 2:  # One repeat gives no interval.
@@ -162,7 +163,7 @@ def volume(
         interrupted = True
         notes.append(f"Partial: interrupted after {len(finished)} of {repeats} repeats.")
 
-    runs, hits = [run for run, _ in finished], sum(count for _, count in finished)
+    runs, hits = [each.record() for each in finished], sum(each.hits for each in finished)
     status, estimate, interval = combine(runs, None if tempered else particles)
     bound = math.log10(binomial_interval(hits, particles * len(runs))[1])
     if estimate is not None and interval is not None and estimate < bound < interval[1]:
@@ -193,31 +194,14 @@ def volume(
     return announced(result)
 
 
-def _split(
-    score: str,
-    stages: Sequence[Stage],
-    exact: Sequence[Stage],
-    table: np.ndarray,
-    margin: float,
-    **run: Any,
-) -> tuple[Repeat, int]:
-    """One run of splitting, and how many of its first models recognised `table`."""
-    shortfall = scorer(score, table, margin)
-    descent = split(stages, shortfall, **run)
-    return _confirmed(descent, exact, shortfall), descent.hits
-
-
-def _tempered(
-    population: Population, exact: Population, table: np.ndarray, margin: float, **run: Any
-) -> tuple[Repeat, int]:
-    """One run of tempering, and how many of its first models recognised `table`."""
+def _tempering(
+    population: Population, exact: Population, table: np.ndarray, margin: float
+) -> Callable[[Run], Descent]:
     signs = torch.from_numpy(2.0 * table - 1)
     steering, checking = (LastMatrix(each, signs, margin) for each in (population, exact))
     numbers = len(table) * population.length * population.layer.up.out_features
     batch = max(1, _BATCH_NUMBERS // numbers)
-    descent = temper(steering.stages, checking.estimate, steering.hits, batch=batch, **run)
-    log10 = None if descent.stall else min(descent.log10, 0.0)
-    return Repeat(log10_volume=log10, stall=descent.stall, path=_rounded(descent)), descent.hits
+    return partial(temper, steering.stages, checking.estimate, steering.hits, batch)
 
 
 def combine(
@@ -267,23 +251,6 @@ def log10_mean_interval(log10_values: np.ndarray) -> Interval:
     low = max(min(mean - half, lowest), mean + math.log(TAIL))
     high = min(max(mean + half, highest), 0.0)
     return float(low / math.log(10)), float(high / math.log(10))
-
-
-def _confirmed(descent: Descent, exact: Sequence[Stage], shortfall: Shortfall) -> Repeat:
-    """Count only what holds in float64: a search this deep can find lucky rounding errors."""
-    path = _rounded(descent)
-    if descent.stall:
-        return Repeat(log10_volume=None, stall=descent.stall, path=path)
-    parts = zip(*(block.cpu().double().split(16) for block in descent.normals), strict=True)
-    scores = torch.cat([shortfall(outputs(exact, z, torch.empty(0))[-1]) for z in parts])
-    if scores.all():
-        return Repeat(log10_volume=None, stall="its models were right only by rounding", path=path)
-    share = (scores == 0).double().mean().item()
-    return Repeat(log10_volume=descent.log10 + math.log10(share), stall=None, path=path)
-
-
-def _rounded(descent: Descent) -> list[tuple[float, float]]:
-    return [(round(level, 6), round(log10, 4)) for level, log10 in descent.path]
 
 
 def _warnings(status: str, runs: Sequence[Repeat], chance_would_do: bool) -> list[str]:
