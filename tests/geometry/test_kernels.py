@@ -85,6 +85,14 @@ def test_the_conjugate_kernel_of_several_models_is_the_mean_of_their_feature_pro
     assert np.allclose(written_out(found), features @ features.T / 8)
 
 
+def test_an_architectures_readout_has_the_name_that_its_author_gave_it():
+    named, found = (
+        kernel_spectrum(Recurrent, 3, kernel="conjugate", readout=name, models=2).matrix
+        for name in ("head", None)
+    )
+    assert np.array_equal(named, found)
+
+
 def test_pytorchs_own_encoder_works_and_is_left_as_found():
     layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.5, batch_first=True)
     model = nn.Sequential(nn.Embedding(2, 4), layer, nn.Flatten(), nn.Linear(12, 1))

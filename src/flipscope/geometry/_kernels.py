@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from flipscope.boolean import cube, hadamard, model_input
 from flipscope.core import InputError, derive_seed, one_of, unknown, whole_number
 from flipscope.geometry._build import Arch, architecture
+from flipscope.geometry._logits import Logits
 from flipscope.runtime import left_as_found
 
 KERNELS = ("ntk", "conjugate")
@@ -138,7 +139,7 @@ def kernel_spectrum(
 
 def _features(model: nn.Module, strings: Tensor, readout: str | None) -> Tensor:
     """(string, feature), scaled so that a product of two rows is a mean over the features."""
-    modules = dict(model.named_modules())
+    modules = dict((model.module if isinstance(model, Logits) else model).named_modules())
     if readout is not None and readout not in modules:
         raise unknown("module", readout, filter(None, modules))
     linears = [module for module in modules.values() if isinstance(module, nn.Linear)]
