@@ -16,11 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flipscope.boolean._packed import Words
+from flipscope.boolean._result import Coefficient
 
 _LOOKUP_BITS = 4
 _RADIX_BITS = 4
 _BLOCK_BITS = 17
 _FLOAT32_BITS = 24
+_LARGEST = 16
+_PIECE = 1 << 16
 
 
 def coefficients(words: Words, bits: int) -> NDArray[np.float64]:
@@ -42,6 +45,22 @@ def weight_by_degree(spectrum: NDArray[np.float64]) -> NDArray[np.float64]:
         squares[number.bit_count()] += row * row
     degrees = np.arange(len(squares))[:, None] + np.bitwise_count(np.arange(1 << low))
     return np.bincount(degrees.reshape(-1), squares.reshape(-1)).astype(np.float64)
+
+
+def largest_coefficients(spectrum: NDArray[np.float64]) -> list[Coefficient]:
+    """The largest coefficients that aren't zero; among equals, those of the lowest masks."""
+    best = np.empty(0, dtype=np.intp)
+    for start in range(0, len(spectrum), _PIECE):
+        floor = abs(spectrum[best[-1]]) if len(best) == _LARGEST else 0
+        larger = start + np.flatnonzero(np.abs(spectrum[start : start + _PIECE]) > floor)
+        best = np.concatenate([best, larger])
+        best = best[np.argsort(-np.abs(spectrum[best]), kind="stable")[:_LARGEST]]
+    return [
+        Coefficient(
+            positions=[j for j in range(mask.bit_length()) if mask >> j & 1], value=spectrum[mask]
+        )
+        for mask in best.tolist()
+    ]
 
 
 def hadamard(bits: int) -> NDArray[np.float64]:

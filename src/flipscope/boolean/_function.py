@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flipscope.boolean import (
-    _analysis,
     _files,
     _formula,
     _fourier,
@@ -25,6 +24,8 @@ from flipscope.boolean._families import Family
 from flipscope.boolean._limits import LIMITS, MAX_LISTED_BITS, check_limit, table_bits
 from flipscope.boolean._result import BooleanAnalysis, NoiseLevel
 from flipscope.core import FlipscopeWarning, InputError, PathLike, digest, versions
+
+_RHOS = [*(step / 20 for step in range(19)), 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 1.0]
 
 
 class BooleanFunction:
@@ -303,8 +304,10 @@ class BooleanFunction:
         start = time.perf_counter()
         theorem = None if self._family is None else _theory.theorem(self._family, width, layers)
         spectrum = self.fourier() if self.bits <= LIMITS["fourier"] else None
+        largest = None
         if spectrum is not None:
             self._weights = _fourier.weight_by_degree(spectrum)  # Saves transforming again.
+            largest = _fourier.largest_coefficients(spectrum)
         listed = self.bits <= MAX_LISTED_BITS
         queries = (
             self.block_sensitivity,
@@ -320,7 +323,7 @@ class BooleanFunction:
                 average_sensitivity_bound=_theory.noise_bound(rho, self.average_sensitivity()),
                 max_sensitivity_bound=_theory.noise_bound(rho, self.max_sensitivity() ** 2),
             )
-            for rho in _analysis.RHOS
+            for rho in _RHOS
         ]
         return BooleanAnalysis(
             name=self.name,
@@ -334,9 +337,7 @@ class BooleanFunction:
             influences=self.influences().tolist(),
             degree=None if spectrum is None else self.degree(),
             weight_by_degree=None if spectrum is None else self.weight_by_degree().tolist(),
-            largest_coefficients=None
-            if spectrum is None
-            else _analysis.largest_coefficients(spectrum),
+            largest_coefficients=largest,
             noise=noise,
             **{m.__name__: m() if self.bits <= LIMITS[m.__name__] else None for m in queries},
             sensitivities=self.sensitivities().tolist() if listed else None,

@@ -26,7 +26,7 @@ def model_table(
         for start in range(0, 1 << bits, chunk):
             x = _packed.strings(start, start + chunk, bits).astype(np.int8)
             batches = np.split(1 - 2 * x if signs else x, range(batch_size, chunk, batch_size))
-            outputs = [checked(run(batch), len(batch)) for batch in batches]
+            outputs = [run(batch) for batch in batches]
             if start == 0:
                 _check_is_a_function(run, batches[0], outputs[0])
             scores = np.concatenate(outputs)
@@ -62,7 +62,7 @@ def model_input(model: Scorer, x: NDArray[Any], dtype: Any) -> Any:
 
 @contextmanager
 def evaluating(model: Scorer, dtype: Any) -> Iterator[Callable[[NDArray[Any]], NDArray[Any]]]:
-    """The model as a function from arrays to arrays."""
+    """The model as a function from strings to their checked scores, (string, 1 or 2)."""
     torch = sys.modules.get("torch")
 
     def run(x: NDArray[Any]) -> NDArray[np.float64]:
@@ -78,11 +78,12 @@ def evaluating(model: Scorer, dtype: Any) -> Iterator[Callable[[NDArray[Any]], N
         if torch is not None and isinstance(scores, torch.Tensor):
             scores = scores.cpu().double()
         try:
-            return np.asarray(scores, dtype=np.float64)
+            scores = np.asarray(scores, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The model returned a {type(scores).__name__}. Wrap it to return scores alone."
             ) from error
+        return _checked(scores, len(x))
 
     is_module = torch is not None and isinstance(model, torch.nn.Module)
     with mode(model, training=False) if is_module else nullcontext():
@@ -91,13 +92,13 @@ def evaluating(model: Scorer, dtype: Any) -> Iterator[Callable[[NDArray[Any]], N
 
 def _check_is_a_function(run: Scorer, batch: NDArray[Any], scores: NDArray[np.float64]) -> None:
     """Refuse a model whose scores depend on chance, or on the rest of the batch."""
-    if not np.allclose(scores, run(batch).reshape(scores.shape)):
+    if not np.allclose(scores, run(batch)):
         raise InputError(
             "Two passes over the same strings gave different answers, so the model isn't "
             "a function of its input. Turn off its dropout or sampling."
         )
     half = -(-len(batch) // 2)
-    gap = np.abs(checked(run(batch[:half]), half) - scores[:half]).max()
+    gap = np.abs(run(batch[:half]) - scores[:half]).max()
     # Another batch size may round differently, in 16 bits too.
     if gap > 0.05 * max(np.abs(scores).max(), 0.1):
         raise InputError(
@@ -106,7 +107,7 @@ def _check_is_a_function(run: Scorer, batch: NDArray[Any], scores: NDArray[np.fl
         )
 
 
-def checked(scores: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+def _checked(scores: NDArray[np.float64], count: int) -> NDArray[np.float64]:
     if scores.shape not in ((count,), (count, 1), (count, 2)):
         raise InputError(
             f"For {count} strings the model returned shape {scores.shape}. It must give each a "

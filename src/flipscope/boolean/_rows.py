@@ -83,10 +83,11 @@ def read_columns(
         choose_output(output, 1, file)
         ones, unspecified = (_packed.pack(_packed.matches(values, symbol)) for symbol in "1-")
         return PartialFunction(ones, bits, 0, 1, None, None, unspecified, warnings)
-    guessed = bits is None
+    guessed = False
     if bits is None:
-        bits = complete_inputs(columns) or len(columns) - 1
-        if not complete_inputs(columns) and complete_inputs(columns[::-1]):
+        complete = complete_inputs(columns)
+        guessed, bits = not complete, complete or len(columns) - 1
+        if guessed and complete_inputs(columns[::-1]):
             raise InputError(
                 f"The last columns of {file} list every string, so they look like its inputs. Put "
                 f"the outputs last; or, if they are, give --bits {bits}."
@@ -105,7 +106,7 @@ def read_columns(
     variables = [column.name or f"x{j}" for j, column in enumerate(inputs)]
     name = names[chosen] if names else None
     zeros |= ones
-    if guessed and (~zeros).any() and not complete_inputs(columns):
+    if guessed and (~zeros).any():
         warnings = [*warnings, f"{file} doesn't list every string.{hint}"]
     return PartialFunction(
         ones, bits, chosen, len(outputs), name, variables, ~zeros, warnings, hint

@@ -4,7 +4,6 @@ For each variable, one XOR marks the 64 strings of a word whose value that flip 
 made of bitwise operations sum these marks into the binary digits of s(f, x), still 64 at a time.
 """
 
-import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,9 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from flipscope.boolean import _packed
 from flipscope.boolean._packed import IN_WORD, WORD_BITS, Words
 from flipscope.core import InputError
-
-_SHORTEST_RUN = 64
-"""NumPy is slow on runs of fewer words than this, and gathering by index is faster."""
 
 
 def profiles(tables: ArrayLike) -> NDArray[np.int64]:
@@ -46,10 +42,8 @@ def packed_profiles(words: Words, bits: int) -> NDArray[np.int64]:
         for k in range(1, bits + 1):
             top = k.bit_length() - 1
             rest = k - (1 << top)
-            marks = digits[top] & having[rest] if rest else digits[top]
-            if k + (2 << top) <= bits:  # Keeping only what a later k builds on spares the cache.
-                having[k] = marks
-            ones = np.bitwise_count(marks).reshape(tables.stop - tables.start, -1)
+            having[k] = digits[top] & having[rest] if rest else digits[top]
+            ones = np.bitwise_count(having[k]).reshape(tables.stop - tables.start, -1)
             counts[k, tables] += ones.sum(axis=1, dtype=np.uint32)
     # Inclusion and exclusion, a digit at a time, leaves those with exactly the digits of k.
     for digit in range(bits.bit_length()):
@@ -86,19 +80,12 @@ def _changes(words: Words, bits: int, block: slice) -> Iterator[Words]:
         yield changed
     for j in range(bits - WORD_BITS):
         step = 1 << j
-        if step < _SHORTEST_RUN:
-            yield here ^ here.take(_partners(len(here), step), mode="wrap")
-        elif step < len(here):
+        if step < len(here):
             pairs = here.reshape(-1, 2, step)
             yield (pairs ^ pairs[:, ::-1]).reshape(-1)
         else:
             start = block.start ^ step
             yield here ^ words[start : start + len(here)]
-
-
-@functools.lru_cache(maxsize=2 * WORD_BITS)
-def _partners(words: int, step: int) -> NDArray[np.intp]:
-    return np.arange(words) ^ step
 
 
 def _add(marks: Iterable[Words]) -> list[Words]:

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flipscope.core import finite, generator, one_of, whole_number
@@ -34,15 +33,19 @@ def initialise(
     (0.1, 0.0)
     """
     random = generator(whole_number("seed", seed, minimum=0), "initialise")
-    return redraw(
-        model, init, scale, lambda shape: torch.from_numpy(unit_draws(init, shape, random))
-    )
+
+    def unit(shape: torch.Size) -> Tensor:
+        if init.endswith("uniform"):
+            return torch.from_numpy(2 * random.random(tuple(shape), dtype=np.float32) - 1)
+        return torch.from_numpy(random.standard_normal(tuple(shape), dtype=np.float32))
+
+    return redraw(model, init, scale, unit)
 
 
 def redraw(
     model: Network, init: str, scale: float, unit: Callable[[torch.Size], Tensor]
 ) -> Network:
-    """`initialise`, with `unit(shape)` as the source of its `unit_draws`."""
+    """`initialise`, with `unit(shape)` as the source of its draws from U[-1, 1] or N(0, 1)."""
     with torch.no_grad():
         for module in model.modules():
             for name, parameter in module.named_parameters(recurse=False):
@@ -55,15 +58,8 @@ def redraw(
     return model
 
 
-def unit_draws(init: str, shape: Sequence[int], random: np.random.Generator) -> NDArray[np.float32]:
-    """Draws from U[-1, 1] or N(0, 1), as the scheme has it."""
-    if init.endswith("uniform"):
-        return 2 * random.random(tuple(shape), dtype=np.float32) - 1
-    return random.standard_normal(tuple(shape), dtype=np.float32)
-
-
 def spread(init: str, scale: float, shape: Sequence[int]) -> float:
-    """What a weight's `unit_draws` are multiplied by."""
+    """What a weight's draws from U[-1, 1] or N(0, 1) are multiplied by."""
     one_of("initialisation", init, INITS)
     scale = finite("scale", scale, zero=False)
     if not init.startswith("xavier"):

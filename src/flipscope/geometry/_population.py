@@ -53,9 +53,8 @@ class Population:
     def spreads(self) -> Tensor:
         """With Gaussian weights, what each number is multiplied by, through all the stages."""
         shapes = [shape for block in self.blocks for shape in _shapes(block)]
-        return torch.cat(
-            [torch.full([s.numel()], spread(self.init, self.scale, s)) for s in shapes]
-        )
+        spreads = [torch.full([s.numel()], spread(self.init, self.scale, s)) for s in shapes]
+        return torch.cat(spreads)
 
     def weights(self, stage: int, normals: Tensor) -> list[Tensor]:
         """A stage's matrices, each with a leading axis over models."""

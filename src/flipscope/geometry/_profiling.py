@@ -135,7 +135,7 @@ def _logits(model: Any, strings: Array) -> Array:
     size = max(1, 2**13 // strings.shape[1])
     with _models.evaluating(model, None) as run:
         batches = np.split(strings, range(size, len(strings), size))
-        scores = np.concatenate([_models.checked(run(batch), len(batch)) for batch in batches])
+        scores = np.concatenate([run(batch) for batch in batches])
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores[:, 0]
 
 
