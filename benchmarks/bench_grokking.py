@@ -6,8 +6,11 @@ import torch
 from harness import Table, race
 
 from flipscope.data._tasks import modular_addition
-from flipscope.models.reference._one_layer import AdditionTransformer
-from flipscope.models.reference._one_layer_fast import AdditionGradients, denormals_flushed
+from flipscope.models.reference._one_layer import (
+    AdditionGradients,
+    AdditionTransformer,
+    denormals_flushed,
+)
 from flipscope.runtime._seeds import seeded
 
 STEPS = 5

@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
 
 from flipscope.data._tasks import modular_addition
-from flipscope.models.reference._one_layer import AdditionTransformer, OneHotAttention
-from flipscope.models.reference._one_layer_fast import (
+from flipscope.models.reference._one_layer import (
     AdditionGradients,
+    AdditionTransformer,
     MergedAddition,
+    OneHotAttention,
     denormals_flushed,
-    one_hot_logits,
 )
 from flipscope.runtime._seeds import seeded
 
@@ -53,7 +53,8 @@ def test_one_hot_logits_and_gradients_agree():
     with seeded(0):
         model = OneHotAttention(length=6, vocabulary=9, width=4, scale=1.0).double()
         inputs = torch.randint(9, (300, 6))
-    plain, fast = model(inputs), one_hot_logits(model, inputs)
+    mixed = model.attention(inputs) @ one_hot(inputs, 9).double() @ model.value
+    plain, fast = (model.readout * mixed).sum(dim=(1, 2)), model(inputs)
     assert_close(fast, plain)
     assert_close(
         *(torch.autograd.grad(x.square().sum(), [*model.parameters()]) for x in (fast, plain))

@@ -11,7 +11,6 @@ from .reference import MergedAddition as MergedAddition
 from .reference import OneHotAttention as OneHotAttention
 from .reference import denormals_flushed as denormals_flushed
 from .reference import load_checkpoint as load_checkpoint
-from .reference import one_hot_logits as one_hot_logits
 from .reference import reference_model as reference_model
 from .reference import save_checkpoint as save_checkpoint
 from .reference import scale_pixels as scale_pixels

@@ -6,12 +6,11 @@ from ._checkpoint import is_checkpoint as is_checkpoint
 from ._checkpoint import load_checkpoint as load_checkpoint
 from ._checkpoint import save_checkpoint as save_checkpoint
 from ._checkpoint import tensor_bytes as tensor_bytes
+from ._one_layer import AdditionGradients as AdditionGradients
 from ._one_layer import AdditionTransformer as AdditionTransformer
+from ._one_layer import MergedAddition as MergedAddition
 from ._one_layer import OneHotAttention as OneHotAttention
-from ._one_layer_fast import AdditionGradients as AdditionGradients
-from ._one_layer_fast import MergedAddition as MergedAddition
-from ._one_layer_fast import denormals_flushed as denormals_flushed
-from ._one_layer_fast import one_hot_logits as one_hot_logits
+from ._one_layer import denormals_flushed as denormals_flushed
 from ._vision import scale_pixels as scale_pixels
 from ._wordpiece import tokenizer_from_json as tokenizer_from_json
 from ._wordpiece import train_tokenizer as train_tokenizer

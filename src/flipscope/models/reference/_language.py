@@ -4,6 +4,8 @@ In each, the module `embeddings` gives the layer-normed vectors that Vasudeva et
 None has segment vectors, so `token_type_ids` is accepted and not used.
 """
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +37,7 @@ class _Embeddings(nn.Module):
         return self.norm(x)
 
 
-class _TextModel(nn.Module):
+class _TextModel(nn.Module, ABC):
     def __init__(self, vocabulary: int, width: int, max_length: int | None, dropout: float) -> None:
         super().__init__()
         self.embeddings = _Embeddings(vocabulary, width, max_length)
@@ -50,9 +52,9 @@ class _TextModel(nn.Module):
         real = (torch.ones_like(input_ids) if attention_mask is None else attention_mask).bool()
         return self._read(self.drop(self.embeddings(input_ids, real)), real)
 
+    @abstractmethod
     def _read(self, x: Tensor, real: Tensor) -> Tensor:
         """Logits from the embeddings. `real` marks the tokens that aren't padding."""
-        raise NotImplementedError
 
 
 class Encoder(_TextModel):

@@ -14,7 +14,7 @@ from torch.nn import functional
 import flipscope as fs
 from flipscope.core import InputError, derive_seed, generator
 from flipscope.data import SparseFrequent
-from flipscope.models import OneHotAttention, one_hot_logits
+from flipscope.models import OneHotAttention
 from flipscope.runtime import seeded
 from flipscope.studies.spec import Context, Settings, Trial
 
@@ -172,7 +172,7 @@ def train(
     for step in range(recipe.steps):
         context.progress(step, recipe.steps)
         rows = torch.from_numpy(batches.integers(len(inputs), size=recipe.batch_size))
-        logits = one_hot_logits(model, inputs[rows])
+        logits = model(inputs[rows])
         descent.zero_grad()
         functional.binary_cross_entropy_with_logits(logits, labels[rows].float()).backward()
         descent.step()
@@ -181,10 +181,10 @@ def train(
     values: dict[str, Any] = {}
     for name in ("test", "shifted"):
         x, y = sample(name, recipe.test_size)
-        values[name] = int(((one_hot_logits(model, x) > 0) == y).sum()) / len(y)
+        values[name] = int(((model(x) > 0) == y).sum()) / len(y)
     probe = inputs[: recipe.probe_size]
     values["sensitivity"] = pinned_measure(
-        lambda x: one_hot_logits(model, x)[:, None],
+        lambda x: model(x)[:, None],
         probe,
         fs.Resample(task.vocabulary),
         decision=fs.Threshold(0.0),  # Small logits can pass for probabilities.
