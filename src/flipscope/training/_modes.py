@@ -36,16 +36,10 @@ def frozen_buffers(model: nn.Module) -> Iterator[None]:
 
     Writing the old values back instead would spoil the backward pass of any pass that used them.
     """
-    originals = [
-        (module, name, buffer)
-        for module in model.modules()
-        for name, buffer in module._buffers.items()
-        if buffer is not None
-    ]
-    try:
-        for module, name, buffer in originals:
-            module._buffers[name] = buffer.clone()
+    with ExitStack() as stack:
+        for module in model.modules():
+            for name, buffer in module._buffers.items():
+                if buffer is not None:
+                    stack.callback(module._buffers.__setitem__, name, buffer)
+                    module._buffers[name] = buffer.clone()
         yield
-    finally:
-        for module, name, buffer in originals:
-            module._buffers[name] = buffer

@@ -41,7 +41,7 @@ class MonitorState(Record):
 
         columns = {}
         for name, field in Reading.model_fields.items():
-            values = [vars(reading)[name] for reading in self.history]
+            values = [dict(reading)[name] for reading in self.history]
             if name.endswith("interval"):
                 for end, suffix in enumerate(("low", "high")):
                     ends = [interval and interval[end] for interval in values]

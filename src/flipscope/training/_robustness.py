@@ -135,8 +135,7 @@ class _Grader:
     ) -> None:
         if prepare is None and model.units is not None:
             prepare = _pictures
-        attributes = {} if model.module is None else vars(model.module)
-        if prepare is None and isinstance(attributes.get("blueprint"), Blueprint):
+        if prepare is None and isinstance(getattr(model.module, "blueprint", None), Blueprint):
             prepare = scale_pixels
         if prepare is None:
             raise InputError(
