@@ -15,8 +15,10 @@ from flipscope.geometry import architecture
 from flipscope.jobs import Context
 from flipscope.studies.assessment._entrants import by_name, entrants
 from flipscope.studies.assessment._ladder import race
-from flipscope.studies.assessment._settings import LADDER, Learning, OnData
+from flipscope.studies.assessment._sentences import _apart
+from flipscope.studies.assessment._settings import LADDER, Config, Learning, OnData
 from flipscope.studies.assessment._table import on_table, symbols
+from flipscope.studies.assessment._values import Readings
 from flipscope.studies.builtin.profiles import trials as profiles
 from flipscope.studies.builtin.shared.architectures import portable
 from flipscope.studies.builtin.shared.boolean import alike
@@ -66,6 +68,24 @@ def test_negative_eigenvalues_let_a_linear_rnn_learn_parity_and_carry_it():
 
     assert all(run["status"] == "learnt" and run["longer"][0] > 0.9 for run in runs("signed"))
     assert all(run["status"] == "failed" and run["longer"][0] < 0.65 for run in runs("positive"))
+
+
+def test_two_architectures_are_told_apart_only_beyond_chance():
+    def row(name, function):
+        learnt, carried = counts.get((name, function), (0, 0))
+        runs = [
+            {"status": "learnt" if seed < learnt else "failed", "longer": [float(seed < carried)]}
+            for seed in range(8)
+        ]
+        return {"name": name, "function": function, "bits": 16, "runs": runs}
+
+    counts = {("a", "FIRST"): (8, 7), ("b", "FIRST"): (8, 1), ("b", "PARITY"): (8, 8)}
+    counts["a", "MAJORITY"] = 4, 4  # Against none of 8, p = 0.077.
+    rows = [row(name, function) for name in "ab" for function in LADDER]
+    assert list(_apart(Readings(Config(seeds=8, lengths=(16,)), {"learning": rows}), "ab")) == [
+        "FIRST is carried to longer strings by a (7 of 8 seeds) more often than by b (1).",
+        "PARITY is learnt by b (8 of 8 seeds) more often than by a (0).",
+    ]
 
 
 class Stateful(nn.Module):

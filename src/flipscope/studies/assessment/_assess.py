@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from flipscope.core import PathLike, Progress
+from flipscope.core import PathLike
 from flipscope.data import Examples, read
 from flipscope.geometry import Arch
 from flipscope.studies.assessment._entrants import Entrant, by_name, entrants, reads
@@ -23,19 +23,13 @@ def assess(
     archs: Arch | Sequence[Arch] | Mapping[str, Arch],
     *,
     preset: str = "quick",
-    config: Mapping[str, Any] | PathLike | None = None,
     data: Examples | PathLike | None = None,
-    out: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: str = "auto",
-    threads: int = 1,
-    progress: Progress | None = None,
+    **options: Any,
 ) -> StudyResult:
     """Find what architectures favour and can learn, beside a transformer, an LSTM and an MLP.
 
-    It is a study, so the same call resumes it, and the options not listed here are those of
-    `studies.run`. The result's `summary.values` has every seed's numbers.
+    It is a study, so the same call resumes it. The result's `summary.values` has every seed's
+    numbers.
 
     Args:
         archs: A `build` function or its name as `file.py:function`, a list of those, or a mapping
@@ -45,6 +39,7 @@ def assess(
         preset: `quick` or `full`.
         data: Labelled texts or rows of symbols, as a file or from `flipscope.data.read`. Each
             architecture is trained on them too, and measured at matched training accuracy.
+        options: Those of `studies.run`, such as `out`, `config`, `workers` and `device`.
     """
     study = Study(
         name="assess",
@@ -53,17 +48,7 @@ def assess(
         trials=partial(_trials, archs, data),
         summarise=summarise,
     )
-    return run(
-        study,
-        preset=preset,
-        config=config,
-        out=out,
-        workers=workers,
-        scheduler=scheduler,
-        device=device,
-        threads=threads,
-        progress=progress,
-    )
+    return run(study, preset=preset, **options)
 
 
 def _trials(archs: Any, data: Examples | PathLike | None, config: Config) -> Iterator[Trial]:

@@ -1,6 +1,7 @@
 """The plain sentences with which an assessment opens."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from flipscope.studies.assessment._settings import LADDER
 from flipscope.studies.assessment._values import Readings
@@ -37,7 +38,9 @@ def facts(found: Readings) -> Iterator[tuple[str, str]]:
         parts = _start(found, name), _favoured(found, name), *_learning(found, name)
         yield name, " ".join(filter(None, [*parts, _on_data(found, name)]))
     if len(found.own) > 1:
-        apart = " ".join(_apart(found, *each) for each in found.told_apart())
+        apart = " ".join(
+            said for pair in combinations(found.own, 2) for said in _apart(found, pair)
+        )
         yield "Told apart", apart or "These seeds show no difference in what they learn."
     references = [name for name in found.names if name not in found.own]
     yield "References", " ".join(f"The {_verdict(found, name)}." for name in references)
@@ -75,15 +78,14 @@ def _favoured(found: Readings, name: str) -> str:
     logs = {f: found.volume(name, f).value for f in LADDER if found.volume(name, f).known}
     if not logs:
         return ""
-    last, *_, best = 2 * sorted(logs, key=logs.__getitem__)
+    ranked = sorted(logs, key=logs.__getitem__)
+    last, best = ranked[0], ranked[-1]
     ahead = listed([function for function in logs if logs[function] > logs[best] - 0.5])
     if rarest := listed([function for function in LADDER if function not in logs], "or"):
         return f"Its initialisation favours {ahead}; the sampler never reached {rarest}."
     runs = (found.row("volumes", name=name, function=f)["repeats"] for f in (best, last))
-    gap, decades = (
-        difference(*(across(filter(None, each)) for each in runs)),
-        logs[best] - logs[last],
-    )
+    gap = difference(*(across(filter(None, each)) for each in runs))
+    decades = logs[best] - logs[last]
     if gap.side(0) < 1 or decades <= 0.5:
         return "Its initialisation favours no function of the ladder clearly."
     rarer = f"{float(f'{10**decades:.1g}'):,.0f}" if decades < 6 else f"10^{decades:.0f}"
@@ -94,17 +96,16 @@ def _learning(found: Readings, name: str) -> Iterator[str]:
     runs = {function: found.runs(name, function) for function in LADDER}
     longest = found.config.lengths[-1] * found.config.learning.longer[-1]
     learnt = [function for function in LADDER if runs[function].learns]
-    if hard := [f"{f} ({_count(found, runs[f].learnt)})" for f in LADDER if f not in learnt]:
+    counts = {f: f"{len(runs[f].learnt)} of {found.config.seeds} seeds" for f in LADDER}
+    if hard := [f"{f} ({counts[f]})" for f in LADDER if f not in learnt]:
         yield f"It struggles to learn {listed(hard)}."
     carried = [function for function in learnt if runs[function].carries]
     lost = [function for function in learnt if function not in carried]
     if learnt and not runs[learnt[0]].accuracy(-1).known:
         yield f"It can't read strings of {longest} bits once built for shorter ones."
     elif carried:
-        yield (
-            f"It carries {listed(carried)} to {longest} "
-            f"bits{f', but not {listed(lost)}' * bool(lost)}."
-        )
+        but = f", but not {listed(lost)}" if lost else ""
+        yield f"It carries {listed(carried)} to {longest} bits{but}."
     elif learnt:
         yield f"Nothing that it learns carries to {longest} bits."
 
@@ -123,18 +124,16 @@ def _on_data(found: Readings, name: str) -> str:
     )
 
 
-def _apart(found: Readings, better: str, worse: str, function: str, what: str) -> str:
-    more, fewer = (found.runs(name, function) for name in (better, worse))
-    if what == "learnt":
-        return (
-            f"{function} is learnt by {better} ({_count(found, more.learnt)}) more often than by "
-            f"{worse} ({len(fewer.learnt)})."
-        )
-    return (
-        f"{function} carries to longer strings for {better} ({_count(found, more.carried)}) more "
-        f"often than for {worse} ({len(fewer.carried)})."
-    )
-
-
-def _count(found: Readings, runs: Sequence[object]) -> str:
-    return f"{len(runs)} of {found.config.seeds} seeds"
+def _apart(found: Readings, pair: tuple[str, str]) -> Iterator[str]:
+    """For each function, whether one learns it more often or, failing that, carries it."""
+    for function in LADDER:
+        first, second = (found.runs(name, function) for name in pair)
+        for what, a, b in (
+            ("learnt", len(first.learnt), len(second.learnt)),
+            ("carried to longer strings", len(first.carried), len(second.carried)),
+        ):
+            if found.told_apart(a, b):
+                better = f"{pair[a < b]} ({max(a, b)} of {found.config.seeds} seeds)"
+                worse = f"{pair[a > b]} ({min(a, b)})"
+                yield f"{function} is {what} by {better} more often than by {worse}."
+                break

@@ -14,6 +14,7 @@ from flipscope.studies.builtin.shared.figures import COLOUR, panel, series
 from flipscope.studies.spec import Guide, Outcomes, Panel, Series, Summary, Table
 
 _OWN_COLOURS = (1, 2, 8, 9, 10, 5, 7, 6)
+_ON_DATA = {"sensitivity": "sensitivity", "held_out_accuracy": "held-out accuracy"}
 _LIMITS = (
     "A function that isn't learnt here may be learnt with more steps, more parameters or another "
     "optimiser. Five Boolean functions show a bias, and don't predict accuracy on a real task. "
@@ -113,6 +114,10 @@ def _panels(found: Readings) -> Iterator[Panel]:
     def by_function(estimate: Callable[[str, str], Estimate]) -> list[Series]:
         return lines(lambda n: {f.replace(" ", "\n"): estimate(n, f) for f in LADDER}, "points")
 
+    def by_level(of: str) -> list[Series]:
+        levels = list(enumerate(found.values["table"]["levels"]))
+        return lines(lambda n: {level: found.measured(n, at, of) for at, level in levels})
+
     chance = [Guide(y=0.5, label="a random function")]
     title = "Sensitivity at initialisation"
     yield panel(title, "bits", "share of flips", by_length("sensitivity"), "xy", guides=chance)
@@ -129,13 +134,8 @@ def _panels(found: Readings) -> Iterator[Panel]:
     carried, guides = by_function(lambda n, f: found.runs(n, f).accuracy(-1)), [Guide(y=0.5)]
     yield panel(title, "", "accuracy", carried, y_limits=(0.4, 1.03), guides=guides)
     if found.values["data"]:
-        levels = list(enumerate(found.values["table"]["levels"]))
-        for of, label in (
-            ("sensitivity", "sensitivity"),
-            ("held_out_accuracy", "held-out accuracy"),
-        ):
-            curves = lines(lambda n, of=of: {x: found.measured(n, at, of) for at, x in levels})  # type: ignore[misc]
-            yield panel(f"Your data: {label}", "training accuracy", label, curves)
+        for of, label in _ON_DATA.items():
+            yield panel(f"Your data: {label}", "training accuracy", label, by_level(of))
 
 
 def _method(found: Readings) -> Iterator[str]:

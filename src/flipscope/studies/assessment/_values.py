@@ -1,8 +1,6 @@
 """An assessment's raw numbers, and the estimates and fixed rules that read them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from scipy import stats
 
 from flipscope.core import TAIL
 from flipscope.studies.assessment._ladder import ladder_volume, profile, race
-from flipscope.studies.assessment._settings import LADDER, Config
+from flipscope.studies.assessment._settings import Config
 from flipscope.studies.assessment._table import on_table
 from flipscope.studies.builtin.shared.estimates import (
     UNKNOWN,
@@ -125,24 +123,13 @@ class Readings:
         bits = bits or self.config.lengths[-1]
         return Runs(self.row("learning", name=name, function=function, bits=bits)["runs"])
 
-    def told_apart(self) -> Iterator[tuple[str, str, str, str]]:
-        """(better, worse, function, `learnt` or `carried`), by Fisher's exact test on the seeds."""
-        seeds = self.config.seeds
-        for pair in combinations(self.own, 2):
-            for function in LADDER:
-                both = [self.runs(name, function) for name in pair]
-                counts = {
-                    "learnt": [len(each.learnt) for each in both],
-                    "carried": [len(each.carried) for each in both],
-                }
-                for what, (a, b) in counts.items():
-                    if stats.fisher_exact([[a, seeds - a], [b, seeds - b]]).pvalue < 2 * TAIL:
-                        yield pair[a < b], pair[a > b], function, what
-                        break
+    def told_apart(self, first: int, second: int) -> bool:
+        """Whether two counts of seeds differ, by Fisher's exact test."""
+        table = [[count, self.config.seeds - count] for count in (first, second)]
+        return stats.fisher_exact(table).pvalue < 2 * TAIL
 
     def on_data(self, name: str, level: int) -> list[Row]:
-        """Each seed's reading at a level of training accuracy; none unless every seed reached
-        it."""
+        """Each seed's reading at a level of training accuracy; none unless all reached it."""
         seeds = [row["readings"] for row in self.values["data"] if row["name"] == name]
         return [each[level] for each in seeds] if all(len(each) > level for each in seeds) else []
 
