@@ -8,20 +8,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Annotated
 
 import typer
 
-from flipscope.cli._assess import assess
 from flipscope.cli._boolean import boolean
-from flipscope.cli._diff import diff
+from flipscope.cli._geometry import sample, volume
 from flipscope.cli._harden import harden
 from flipscope.cli._measure import compare, measure
-from flipscope.cli._report import report
-from flipscope.cli._sample import sample
-from flipscope.cli._study import study
+from flipscope.cli._saved import diff, report
+from flipscope.cli._studies import assess, study
 from flipscope.cli._terminal import tell
-from flipscope.cli._volume import volume
 from flipscope.core import IN_THE_MODEL, FlipscopeError, FlipscopeWarning, notes, sigterm_interrupts
 
 app = typer.Typer(
@@ -43,12 +39,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _flipscope(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
 ) -> None:
     """How often does one changed token change a model's answer?"""
 

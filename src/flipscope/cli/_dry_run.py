@@ -2,18 +2,17 @@
 
 import dataclasses
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from flipscope.cli._terminal import print_facts
-from flipscope.sensitivity import DryRun, describe, in_words
+from flipscope.cli._flags import as_flags
+from flipscope.cli._measure_flags import Flags
+from flipscope.cli._terminal import summarise
+from flipscope.report import Page
+from flipscope.sensitivity import DryRun
 
-if TYPE_CHECKING:
-    from flipscope.cli._measure_flags import Flags
 
-
-def show(found: DryRun, sweep: list[Any], budget: dict[str, Any], flags: "Flags") -> None:
-    runs = found.forecasts
-    perturbations = [in_words(describe(each)) for each in sweep]
+def show(found: DryRun, options: dict[str, Any], flags: Flags) -> None:
+    runs, budget = found.forecasts, {n: options[n] for n in ("draws", "error", "max_passes")}
     paid = [run.requests for run in runs if run.requests is not None]
     totals: dict[str, Any] = {
         "passes": round(sum(run.passes for run in runs)),
@@ -21,8 +20,7 @@ def show(found: DryRun, sweep: list[Any], budget: dict[str, Any], flags: "Flags"
         "seconds": sum(run.seconds for run in runs),
     }
     if flags.as_json:
-        settings = {"perturbations": perturbations, **budget}
-        print(json.dumps(settings | totals | dataclasses.asdict(found)))
+        print(json.dumps(budget | totals | dataclasses.asdict(found)))
         return
     about = "up to about" if runs[0].is_bound else "about"
     time, memory = f"{about} {_duration(totals['seconds'])}", "unknown"
@@ -33,26 +31,22 @@ def show(found: DryRun, sweep: list[Any], budget: dict[str, Any], flags: "Flags"
     if flags.workers or flags.scheduler:
         time += " in this one process; workers share that work"
         memory += ", for this process and for each worker"
-    chosen = [f"--{name.replace('_', '-')} {n}" for name, n in budget.items() if n is not None]
-    probe = sum(run.probe_passes for run in runs)
     facts = [
-        *(
-            (
-                "Model",
-                f"{run.model} on {run.device}; shortcuts: {', '.join(run.shortcuts) or 'none'}",
-            )
-            for run in runs
-            if run.perturbation == 0
-        ),
+        ("Model", f"{run.model} on {run.device}; shortcuts: {', '.join(run.shortcuts) or 'none'}")
+        for run in runs
+        if run.perturbation == 0
+    ]
+    facts += [
         ("Data", f"{runs[0].examples:,} examples of about {runs[0].tokens:.3g} tokens each"),
-        ("Perturbation", "; ".join(perturbations)),
-        ("Plan", f"{' '.join(chosen)} --seed {flags.seed}"),
+        ("Perturbation", "; ".join(found.perturbations)),
+        ("Plan", as_flags(budget | {"seed": flags.seed})),
         ("Passes", f"{about} {_rounded(totals['passes'])}"),
         ("Requests", f"{about} {_rounded(totals['requests'])}" if paid else "none"),
         ("Time", time),
         ("Memory", memory),
     ]
-    print_facts(f"Dry run, from a probe of {probe:,} passes. Nothing was written.", facts)
+    probe = sum(run.probe_passes for run in runs)
+    summarise(Page("", f"Dry run, from a probe of {probe:,} passes. Nothing was written.", facts))
 
 
 def _rounded(number: float) -> str:

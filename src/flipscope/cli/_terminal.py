@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
+from rich import box, progress
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
 
-from flipscope.core import InputError, Interrupted, Progress, Unsaved, reserved
-
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from flipscope.core import Record
-    from flipscope.report import Card, Page
-    from flipscope.sensitivity import Gate
+from flipscope import core, sensitivity
+from flipscope.core import InputError, Interrupted, Progress, Unsaved, keep_in, reserved
+from flipscope.report import Card, Cards, Grid, Page, isolating, legible, visible
 
 _CARDS = 3
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -25,8 +25,6 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 def tell(message: str, style: str = "") -> None:
     """Print a note on stderr."""
-    from rich.console import Console
-
     Console(stderr=True, soft_wrap=True).print(_text(message, style))
 
 
@@ -38,19 +36,18 @@ def prepare(out: Path | None) -> None:
 
 
 def run_and_deliver(
-    work: Callable[..., "Record"], *, out: Path | None, as_json: bool, saves: bool = False
-) -> "Record":
-    """Deliver `work(progress=...)`. After Ctrl-C or an error, a partial result is saved in any
-    case.
+    work: Callable[..., "core.Record"], *, out: Path | None, as_json: bool, saves: bool = False
+) -> "core.Record":
+    """Deliver `work(progress=...)`. After Ctrl-C or an error, save any partial result.
 
     With `saves`, the work itself writes its result to `out`.
     """
     saved = saves and out is not None
     try:
-        with _or_on_stdout(), progress_bar() as progress:
-            record = work(progress=progress)
+        with _or_on_stdout(), progress_bar() as update:
+            record = work(progress=update)
     except (Interrupted, Exception) as stop:
-        if (partial := vars(stop).get("result")) is None:
+        if not isinstance(partial := getattr(stop, "result", None), core.Record):
             raise
         spare = (Path(f"flipscope-partial-{number}") for number in itertools.count(1))
         out = out or next(folder for folder in spare if not folder.exists())
@@ -62,19 +59,17 @@ def run_and_deliver(
     return record
 
 
-def deliver(record: "Record", *, out: Path | None, as_json: bool, saved: bool = False) -> None:
+def deliver(record: "core.Record", *, out: Path | None, as_json: bool, saved: bool = False) -> None:
     """Save a result, unless it is `saved` already, and print it."""
-    from flipscope.core import drawing_module, keep_in
-
     if out is not None and not saved:
         with _or_on_stdout():
             keep_in(out, record)
-    page = drawing_module(record).page(record)
+    page = core.drawing_module(record).page(record)
     with _printing("" if out is None else f" The result is in {out / 'result.json'}."):
         if as_json:
             print(record.to_json())
         else:
-            _summarise(page)
+            summarise(page)
     for warning in page.warnings:
         tell(f"Warning: {warning}", style="yellow")
     if out is not None:
@@ -107,8 +102,9 @@ def _printing(comfort: str) -> Iterator[None]:
         ) from error
 
 
-def enforce(gate: "Gate") -> None:
+def enforce(result: Any, limit: float, strict: bool) -> None:
     """Call last, when the result is safe. A failed gate exits with 3."""
+    gate = sensitivity.judge(result, limit, strict=strict)
     tell(str(gate), {"failed": "bold red", "passed": "green", "undecided": "yellow"}[gate.outcome])
     if gate.outcome == "failed":
         raise typer.Exit(3)
@@ -117,9 +113,6 @@ def enforce(gate: "Gate") -> None:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar with the time remaining; in a log file, a line now and then."""
-    from rich import progress
-    from rich.console import Console
-
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
@@ -150,42 +143,28 @@ def progress_bar() -> Iterator[Progress]:
         yield update
 
 
-def print_facts(headline: str, facts: Iterable[tuple[str, str]]) -> None:
-    from rich.console import Console
-
-    console = Console(width=None if Console().is_terminal else 110)
-    console.print(_text(headline, "bold"), _grid(facts))
-
-
-def _grid(facts: Iterable[tuple[str, str]]) -> Any:
-    from rich.table import Column, Table
-
+def _grid(facts: Iterable[tuple[str, str]] = ()) -> Table:
     grid = Table.grid(Column(style="dim"), Column(overflow="fold"), padding=(0, 2))
     for name, value in facts:
         grid.add_row(_text(name), _text(value))
     return grid
 
 
-def _summarise(page: "Page") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from flipscope.report import _page
-
+def summarise(page: Page) -> None:
     console = Console(width=None if Console().is_terminal else 110)
-    console.print(_text(page.title, "dim"), _text(page.headline, "bold"), sep="\n")
-    console.print(_grid(page.facts))
+    if page.title:
+        console.print(_text(page.title, "dim"))
+    console.print(_text(page.headline, "bold"), _grid(page.facts))
     for section in page.sections:
         for block in section.blocks:
-            if isinstance(block, _page.Grid) and block.terminal:
+            if isinstance(block, Grid) and block.terminal:
                 columns = [Column(_text(name), overflow="fold") for name in block.columns]
                 table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
                 for row in block.rows:
                     table.add_row(*map(_text, row))
                 console.print(_text(f"\n{section.title}", "bold"))
                 console.print(table)
-            elif isinstance(block, _page.Cards):
+            elif isinstance(block, Cards):
                 console.print(_text(f"\n{section.title}", "bold"))
                 for card in block.cards[:_CARDS]:
                     style = {"harmful": "red", "helpful": "green"}.get(card.effect or "", "dim")
@@ -194,14 +173,8 @@ def _summarise(page: "Page") -> None:
         console.print("", _grid(page.settings))
 
 
-def _card(card: "Card") -> Any:
-    from rich.padding import Padding
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    from flipscope.report import isolating, visible
-
-    grid = Table.grid(Column(style="dim"), Column(overflow="fold"), padding=(0, 2))
+def _card(card: Card) -> Padding:
+    grid = _grid()
     beside = not any(line.answer is None or line.is_long for line in card.lines)
     for line in card.lines:
         start, end = isolating("".join(piece for piece, _ in line.pieces))
@@ -221,10 +194,6 @@ def _card(card: "Card") -> Any:
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 
-def _text(words: str, style: str = "") -> "Text":
+def _text(words: str, style: str = "") -> Text:
     """Words that stay words: no markup, and no control codes that a terminal would obey."""
-    from rich.text import Text
-
-    from flipscope.report import legible
-
     return Text(legible(words), style=style)

@@ -3,6 +3,7 @@ from ._legible import legible as legible
 from ._legible import visible as visible
 from ._page import Block as Block
 from ._page import Card as Card
+from ._page import Cards as Cards
 from ._page import Grid as Grid
 from ._page import Page as Page
 from ._page import Plot as Plot

@@ -12,7 +12,9 @@ from flipscope.sensitivity.engine import Engine
 from flipscope.sensitivity.experiment import Draws
 from flipscope.sensitivity.pieces import Scores
 from flipscope.sensitivity.plans import Z
+from flipscope.sensitivity.results import in_words
 from flipscope.sensitivity.running._request import Request
+from flipscope.sensitivity.spec import describe
 
 _EXAMPLES = 256
 _SECONDS = 1.0
@@ -45,6 +47,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class DryRun:
+    perturbations: list[str]
     forecasts: list[Forecast]
     memory: float | None
     """The peak in bytes, for one process."""
@@ -63,7 +66,8 @@ def dry_run(request: Request) -> DryRun:
         growth += int(_BYTES_A_RANKED_CELL * min(cells, _MOST_RANKED_CELLS) * len(request.models))
     peak = _peak_memory()
     on_gpu = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None
-    return DryRun(forecasts, peak and peak + growth, on_gpu)
+    perturbations = [in_words(describe(each)) for each in request.sweep]
+    return DryRun(perturbations, forecasts, peak and peak + growth, on_gpu)
 
 
 def _forecast(request: Request, model: int, perturbation: int) -> Forecast:
