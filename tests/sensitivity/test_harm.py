@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from unittest import mock
 
 import calibration
 import numpy as np
@@ -182,6 +183,16 @@ def test_by_on_the_command_line(cli, tmp_path):
     assert [s["examples"] for s in cli(*run, "topic", "--json").json["slices"]] == [45, 45]
     assert "2 to 3" in cli(*run, "length", "--column", "text").out
     assert cli(*run, "topix").status == 2
+
+
+def test_a_column_called_length_comes_first_and_is_read_once(cli, tmp_path):
+    (tmp_path / "d.csv").write_text("text,length\nred car,short\na red bus stops,long\n")
+    (tmp_path / "m.py").write_text("def f(): return lambda ts: ['red' in t for t in ts]")
+    run = "measure", f"{tmp_path}/m.py:f", tmp_path / "d.csv", "--perturb", "delete", "--json"
+    with mock.patch("flipscope.data.read", wraps=fs.data.read) as read:
+        slices = cli(*run, "--by", "length").json["slices"]
+    assert {s["name"]: s["sensitivity"] for s in slices} == {"short": 1 / 2, "long": 1 / 4}
+    assert read.call_count == 1
 
 
 @pytest.mark.parametrize("by", ["topic", [1, 2], 3])

@@ -1,6 +1,7 @@
 from ._legible import isolating as isolating
 from ._legible import legible as legible
 from ._legible import visible as visible
+from ._numbers import number as number
 from ._page import Block as Block
 from ._page import Card as Card
 from ._page import Cards as Cards
@@ -8,8 +9,6 @@ from ._page import Grid as Grid
 from ._page import Page as Page
 from ._page import Plot as Plot
 from ._page import Section as Section
-from ._page import number as number
-from ._page import span as span
 from ._plotting import COLOURS as COLOURS
 from ._plotting import error_bars as error_bars
 from ._plotting import panels as panels

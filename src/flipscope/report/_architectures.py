@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from flipscope.core import Interval
-from flipscope.report._page import Grid, Section, span
-from flipscope.report._wording import change_text, percent, percents
+from flipscope.report._numbers import percent, percents, span
+from flipscope.report._page import Grid, Section
+from flipscope.report._wording import change_text
 from flipscope.sensitivity import Comparison
 
 
@@ -33,7 +34,7 @@ def sections(result: Comparison) -> Iterator[Section]:
             group.name,
             str(len(group.models)),
             percent(group.sensitivity),
-            percents(group.interval) if group.interval else "–",
+            percents(group.interval),
             "; ".join(f"{other}: {points(gap)}" for other, gap in group.minus.items()) or "–",
         ]
         for group in result.by_architecture

@@ -1,13 +1,9 @@
 """The page and the figure of an exact analysis."""
 
-from typing import TYPE_CHECKING
-
 from flipscope.boolean import BooleanAnalysis
-from flipscope.report._page import Block, Grid, Page, Plot, Section, number
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from flipscope.report._numbers import counted, number, percent
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import COLOURS, Axes, Figure, panels, plain
 
 _SHOWN_RHOS = (0.5, 0.9, 0.99)
 
@@ -38,10 +34,10 @@ def page(result: BooleanAnalysis) -> Page:
         _noise_section(result),
     ]
     return Page(
-        title=f"{result.name}, on {result.bits} bit{'s' * (result.bits > 1)}",
+        title=f"{result.name}, on {counted(result.bits, 'bit')}",
         headline=(
             f"Average sensitivity {number(result.average_sensitivity, 4)}: one flipped bit changes "
-            f"the answer {number(100 * result.sensitivity)}% of the time"
+            f"the answer {percent(result.sensitivity)} of the time"
         ),
         facts=_facts(result),
         warnings=result.warnings,
@@ -49,9 +45,7 @@ def page(result: BooleanAnalysis) -> Page:
     )
 
 
-def figure(result: BooleanAnalysis) -> "Figure":
-    from flipscope.report._plotting import COLOURS, panels, plain
-
+def figure(result: BooleanAnalysis) -> Figure:
     drawn, (profile, influences, weights, noise) = panels(2, 2)
     _bars(profile, [count / 2**result.bits for count in result.profile])
     profile.axvline(result.average_sensitivity, color=COLOURS[1], label="average")
@@ -89,7 +83,7 @@ def figure(result: BooleanAnalysis) -> "Figure":
     return drawn
 
 
-def _bars(ax: "Axes", heights: list[float]) -> None:
+def _bars(ax: Axes, heights: list[float]) -> None:
     ax.bar(range(len(heights)), heights)
     ax.locator_params(axis="x", integer=True)
 
@@ -143,23 +137,19 @@ def _fourier_sections(result: BooleanAnalysis) -> list[Section]:
 def _noise_section(result: BooleanAnalysis) -> Section:
     rows = [
         [
-            number(value)
-            for value in (
-                point.rho,
-                point.noise_stability,
-                point.noise_sensitivity,
-                point.average_sensitivity_bound,
-                point.max_sensitivity_bound,
-            )
+            number(point.rho),
+            number(point.noise_stability),
+            number(point.noise_sensitivity),
+            number(point.average_sensitivity_bound),
+            number(point.max_sensitivity_bound),
         ]
         for point in result.noise
         if point.rho in _SHOWN_RHOS
     ]
     columns = ["ρ", "Stability", "Chance of change", "Bound from average", "Bound from maximum"]
-    blocks: list[Block] = [
+    note = (
         "Each bit is kept with chance ρ, and otherwise drawn afresh. The chance that the answer "
         "changes is at most (1 − ρ^I)/2 for average sensitivity I, and at most (1 − ρ^(s²))/2 for "
-        "maximum sensitivity s.",
-        Grid(columns, rows, terminal=True),
-    ]
-    return Section("Noise", blocks)
+        "maximum sensitivity s."
+    )
+    return Section("Noise", [note, Grid(columns, rows, terminal=True)])

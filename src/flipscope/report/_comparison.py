@@ -1,21 +1,21 @@
 """The page of a `Comparison`."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from flipscope.report import _architectures
 from flipscope.report._comparison_figure import figure
 from flipscope.report._flips import contrast_card
-from flipscope.report._page import Block, Cards, Grid, Page, Plot, Section, number
+from flipscope.report._numbers import exact_or, number, percent
+from flipscope.report._page import Block, Cards, Grid, Page, Plot, Section
 from flipscope.report._prompts import prompt_facts
 from flipscope.report._slices import slices
 from flipscope.report._wording import (
     change_text,
     definition_rows,
     meaning,
-    percent,
-    percents,
     sentence,
     short_names,
     token_text,
@@ -37,12 +37,13 @@ _MOST_CONTRASTS, _MOST_WORDS = 12, 5
 
 def page(result: Comparison) -> Page:
     names, first = short_names(result.models), result.measurements[0]
-    runs = [m for row in result.measurements for m in row]
-    units = [units_text(m.definition) for m in runs if "sigma" in m.definition.perturbation]
+    runs = _runs(result, names)
+    definitions = [m.definition for _, _, m in runs]
+    units = [units_text(each) for each in definitions if "sigma" in each.perturbation]
     settings = {
-        "Tokens": "; ".join(dict.fromkeys(token_text(m.definition.tokens) for m in runs)),
-        "σ is in": "; ".join(dict.fromkeys(text.removeprefix("units: ") for text in units)),
-        "Work": f"{sum(m.passes for m in runs):,} passes in {number(result.seconds)} s",
+        "Tokens": "; ".join(dict.fromkeys(token_text(each.tokens) for each in definitions)),
+        "σ is in": "; ".join(dict.fromkeys(units)),
+        "Work": f"{sum(m.passes for _, _, m in runs):,} passes in {number(result.seconds)} s",
     }
     caption = "Bars are 95% intervals on these examples. Accuracy is without any change."
     if result.if_independent:
@@ -67,7 +68,7 @@ def page(result: Comparison) -> Page:
             Section("Sensitivity", [_measured(result, names)]),
             *plots * bool(result.if_independent),
             *(_where_they_differ(result, names) if result.rankings else ()),
-            *slices(_named_runs(result, names)),
+            *slices([(name + f" ({setting})" * bool(setting), m) for setting, name, m in runs]),
             *_what_flips_most(result, names),
             *[_differences(result, names)] * bool(result.rankings),
             *plots * (not result.if_independent),
@@ -77,12 +78,18 @@ def page(result: Comparison) -> Page:
     )
 
 
-def _named_runs(result: Comparison, names: list[str]) -> list[tuple[str, Measurement]]:
+def _runs(result: Comparison, names: list[str]) -> list[tuple[str, str, Measurement]]:
+    """Each measurement, after the names of its perturbation and its model."""
     return [
-        (name + f" ({setting})" * (len(result.perturbations) > 1), m)
-        for setting, row in zip(result.perturbations, result.measurements, strict=True)
+        (_setting(result, at), name, m)
+        for at, row in enumerate(result.measurements)
         for name, m in zip(names, row, strict=True)
     ]
+
+
+def _setting(result: Comparison, at: int) -> str:
+    """A perturbation's name, unless it is the only one."""
+    return result.perturbations[at] if len(result.perturbations) > 1 else ""
 
 
 def _titled(name: str, model: str) -> str:
@@ -140,48 +147,28 @@ def _facts(result: Comparison, names: list[str]) -> Iterator[tuple[str, str]]:
             yield f"Server of {name}", usage_text(list(runs))
 
 
-def _by_perturbation(result: Comparison, columns: list[str], rows: list[list[str]]) -> Grid:
-    """A table whose first column is the perturbation, unless there is only one."""
-    start = int(len(result.perturbations) == 1)
-    return Grid(["Perturbation", *columns][start:], [row[start:] for row in rows], terminal=True)
-
-
 def _measured(result: Comparison, names: list[str]) -> Grid:
-    labelled = any(m.accuracy is not None for m in result.measurements[0])
-    harm = any(m.harmful is not None for m in result.measurements[0])
-    predicted = result.if_independent
+    runs = _runs(result, names)
+    predictions = chain(*result.if_independent or [[None] * len(runs)])
+    columns = ["Perturbation", "Model", "Sensitivity", "95% interval"]
+    columns += ["If independent", "Harmful", "Accuracy", "After a change"]
     rows = [
-        [result.perturbations[at], name, percent(m.sensitivity)]
-        + [_or_exact(m.interval, percents(m.interval))]
-        + ([percent(predicted[at][model])] if predicted else [])
-        + [percent(m.harmful)] * harm
-        + [percent(m.accuracy)] * labelled
-        + [percent(m.accuracy_after)] * harm
-        for at, row in enumerate(result.measurements)
-        for model, (name, m) in enumerate(zip(names, row, strict=True))
+        [setting, name, percent(m.sensitivity), exact_or(m.interval)]
+        + [percent(share) for share in (predicted, m.harmful, m.accuracy, m.accuracy_after)]
+        for (setting, name, m), predicted in zip(runs, predictions, strict=True)
     ]
-    columns = ["Model", "Sensitivity", "95% interval"] + ["If independent"] * bool(predicted)
-    columns += ["Harmful"] * harm
-    columns += ["Accuracy"] * labelled + ["After a change"] * harm
-    return _by_perturbation(result, columns, rows)
-
-
-def _or_exact(interval: tuple[float, float], text: str) -> str:
-    return "exact" if interval[0] == interval[1] else text
+    return Grid(columns, rows, terminal=True).filled()
 
 
 def _where_they_differ(result: Comparison, names: list[str]) -> Iterator[Section]:
-    title, each = (
-        "Examples on which the models differ",
-        max(2, _MOST_CONTRASTS // len(result.perturbations)),
-    )
+    each = max(2, _MOST_CONTRASTS // len(result.perturbations))
     for at, row in enumerate(result.measurements):
-        titled = title + f": {result.perturbations[at]}" * (len(result.perturbations) > 1)
+        title = f"Examples on which the models differ: {_setting(result, at)}".removesuffix(": ")
         if found := [c for c in result.contrasts if c.perturbation == at][:each]:
             note = "The widest gaps each way, with one change that flips the more sensitive model."
             found.sort(key=lambda contrast: contrast.flip.effect != "harmful")
             cards = Cards([contrast_card(contrast, names, row) for contrast in found])
-            yield Section(titled, [note, cards])
+            yield Section(title, [note, cards])
         elif all(m.definition.draws and same_examples(m, row[0]) for m in row):
             rates = np.array([m.per_example for m in row])
             gaps = np.ptp(rates, axis=0)
@@ -191,43 +178,44 @@ def _where_they_differ(result: Comparison, names: list[str]) -> Iterator[Section
             if rows:
                 blocks = ["Each model's sensitivity, where the gap is widest."]
                 blocks.append(Grid(["Example", *names], rows))
-            yield Section(titled, blocks)
+            yield Section(title, blocks)
 
 
 def _what_flips_most(result: Comparison, names: list[str]) -> Iterator[Section]:
     rows = [
         [setting, name, "; ".join(f"{t.name} ({t.flips:,})" for t in tallies[:_MOST_WORDS])]
-        for setting, row in zip(result.perturbations, result.measurements, strict=True)
-        for name, m in zip(names, row, strict=True)
+        for setting, name, m in _runs(result, names)
         if (tallies := m.flip_summary and m.flip_summary.tallies)
     ]
     if rows:
-        table = _by_perturbation(result, ["Model", "Where (and how many flips)"], rows)
-        yield Section("What flips most", [Grid(table.columns, table.rows)])
+        table = Grid(["Perturbation", "Model", "Where (and how many flips)"], rows)
+        yield Section("What flips most", [table.filled()])
 
 
 def _differences(result: Comparison, names: list[str]) -> Section:
     def points(*values: float) -> str:
-        return " to ".join("+" * (value > 0) + number(100 * value) for value in values)
+        """A stored difference is the first model's less the second's; this is the reverse."""
+        return " to ".join("+" * (value < 0) + number(0 - 100 * value) for value in values[::-1])
 
     rows = [
         [
-            result.perturbations[d.perturbation],
+            _setting(result, d.perturbation),
             f"{names[d.second]} minus {names[d.first]}",
-            points(0 - d.difference),
-            _or_exact(d.interval, points(0 - d.interval[1], 0 - d.interval[0])),
-            points(*(0 - end for end in (d.population_interval or ())[::-1])) or "–",
+            points(d.difference),
+            exact_or(d.interval, points(*d.interval)),
+            points(*d.population_interval or ()) or "not known",
         ]
         for d in result.differences
     ]
     draws = "The models faced the same draws."
     if not all(d.same_draws for d in result.differences):
         draws = "Not all the models faced the same draws, which takes the same tokens and seed."
-    columns = ["Models", "Difference", "95% interval", "On data like this"]
-    return Section(
-        "Differences, in percentage points",
-        [_by_perturbation(result, columns, rows), f"{draws} {_HOW_JUDGED[result.judged_by]}"],
+    columns = ["Perturbation", "Models", "Difference", "95% interval", "On data like this"]
+    table, note = (
+        Grid(columns, rows, terminal=True).filled(),
+        f"{draws} {_HOW_JUDGED[result.judged_by]}",
     )
+    return Section("Differences, in percentage points", [table, note])
 
 
 def _definition(result: Comparison, names: list[str], work: str) -> Section:
@@ -235,7 +223,7 @@ def _definition(result: Comparison, names: list[str], work: str) -> Section:
     stated: dict[str, list[dict[str, None]]] = {}
     for row in result.measurements:
         for at, m in enumerate(row):
-            for name, text in definition_rows(m):
+            for name, text in definition_rows(m).items():
                 stated.setdefault(name, [{} for _ in names])[at][text] = None
     rows = {name: ["; ".join(each) or "–" for each in texts] for name, texts in stated.items()}
     shared = [[name, texts[0]] for name, texts in rows.items() if len(set(texts)) == 1]

@@ -1,22 +1,18 @@
 """The figure of a `Comparison`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from flipscope.report._wording import percent, short_names
+from flipscope.report._numbers import percent
+from flipscope.report._plotting import COLOURS, Axes, Figure, as_percent, error_bars, panels, plain
+from flipscope.report._wording import short_names
 from flipscope.sensitivity import Comparison, Measurement, in_words
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _AXES = {"count": "tokens changed", "rate": "each token's chance of a change"}
 
 
-def figure(result: Comparison) -> "Figure":
-    from flipscope.report._plotting import COLOURS, as_percent, panels, plain
-
+def figure(result: Comparison) -> Figure:
     groups: dict[tuple[str, str], list[int]] = {}
     for at, row in enumerate(result.measurements):
         groups.setdefault(_curve(row[0].definition.perturbation), []).append(at)
@@ -62,12 +58,8 @@ def _curve(perturbation: dict[str, Any]) -> tuple[str, str]:
     return (perturbation["kind"], "sigma") if "sigma" in perturbation else ("", "")
 
 
-def _draw_curve(ax: "Axes", result: Comparison, kind: str, scale: str, members: list[int]) -> None:
+def _draw_curve(ax: Axes, result: Comparison, kind: str, scale: str, members: list[int]) -> None:
     """The noise-stability curve. It starts from no change, which flips nothing."""
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, as_percent, error_bars, plain
-
     rows = result.measurements
     amounts = {at: rows[at][0].definition.perturbation["several"][scale] for at in members}
     members, x = sorted(members, key=amounts.__getitem__), [0, *sorted(amounts.values())]
@@ -82,14 +74,12 @@ def _draw_curve(ax: "Axes", result: Comparison, kind: str, scale: str, members: 
     if result.if_independent:
         ax.legend(frameon=False, fontsize=8, loc="upper left")
     ax.yaxis.set_major_formatter(as_percent)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=scale == "count"))
+    ax.locator_params("x", nbins=6, integer=scale == "count")
     top = 1.12 * ax.get_ylim()[1]
     ax.set(title=plain(f"Several at once: {kind[:30]}"), xlabel=_AXES[scale], ylim=(0, top))
 
 
-def _draw_sweep(ax: "Axes", result: Comparison, kind: str, members: list[int]) -> None:
-    from flipscope.report._plotting import as_percent, error_bars, plain
-
+def _draw_sweep(ax: Axes, result: Comparison, kind: str, members: list[int]) -> None:
     def sigma(at: int) -> float:
         return result.measurements[at][0].definition.perturbation.get("sigma", 0)
 
@@ -109,12 +99,8 @@ def _draw_sweep(ax: "Axes", result: Comparison, kind: str, members: list[int]) -
             [m.interval for m in found],
             linestyle="-" if kind else "none",
         )
-    labels = (
-        [f"{s:g}" for s in scales]
-        if kind
-        else [plain(result.perturbations[at].split(",")[0]) for at in members]
-    )
-    ax.set_xticks(places, labels)
+    named = [plain(result.perturbations[at].split(",")[0]) for at in members]
+    ax.set_xticks(places, [f"{s:g}" for s in scales] if kind else named)
     ax.yaxis.set_major_formatter(as_percent)
     ax.set(
         title=plain(kind.capitalize()) or "Sensitivity",

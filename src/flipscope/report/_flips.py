@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from flipscope.report._numbers import counted, percent
 from flipscope.report._page import Card, Cards, Grid, Line, Picture, Section
-from flipscope.report._wording import counted, percent, sentence
+from flipscope.report._wording import plural, sentence
 from flipscope.sensitivity import Contrast, Measurement, ShownFlip
 
-_PLURALS = {"patch": "patches"}
 _MOST_COLUMNS = 12
 _EFFECTS = {
     "harmful": "harmful: a right answer turned wrong",
@@ -42,10 +42,10 @@ def contrast_card(contrast: Contrast, names: Sequence[str], row: Sequence[Measur
     """One change to an example, and what each model made of it."""
     flip, facts = contrast.flip, []
     for at, name in enumerate(names):
-        old = flip.answer if at == contrast.model else contrast.answers and contrast.answers[at]
-        new = contrast.new_answers and contrast.new_answers[at]
+        old = contrast.answers[at] if contrast.answers else None
+        new = contrast.new_answers[at] if contrast.new_answers else None
         if at == contrast.model:
-            new = flip.new_answer
+            old, new = flip.answer, flip.new_answer
         if new is not None:
             told = f"flips from “{old}” to “{new}”" if old else f"flips to “{new}”"
         elif contrast.new_answers and row[at].definition.stochastic:
@@ -167,11 +167,7 @@ def what_flips_most(result: Measurement) -> Iterator[Section]:
             [_seen(tally.name), f"{tally.flips:,}", percent(tally.weight / result.sensitivity, 2)]
             for tally in summary.tallies
         ]
+        table = Grid([sentence(kind), "Flips", "Share of the sensitivity"], rows, terminal=True)
         note = [f"A {kind} can rank high by being common, as well as by being decisive."]
-        yield Section(
-            f"The {_PLURALS.get(kind, kind + 's')} that flip most",
-            [
-                *note * (kind in ("word", "token")),
-                Grid([sentence(kind), "Flips", "Share of the sensitivity"], rows, terminal=True),
-            ],
-        )
+        title = f"The {plural(kind)} that flip most"
+        yield Section(title, [*note * (kind in ("word", "token")), table])

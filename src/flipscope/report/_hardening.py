@@ -1,15 +1,12 @@
 """The report of `harden`: its comparison's, under the verdict."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from flipscope.hardening import Hardening
 from flipscope.report import _comparison, _comparison_figure
-from flipscope.report._page import Page, number
-from flipscope.report._wording import counted, percent
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from flipscope.report._numbers import counted, number, percent
+from flipscope.report._page import Page
+from flipscope.report._plotting import Figure
 
 
 def page(record: Hardening) -> Page:
@@ -29,5 +26,5 @@ def page(record: Hardening) -> Page:
     )
 
 
-def figure(record: Hardening) -> "Figure":
+def figure(record: Hardening) -> Figure:
     return _comparison_figure.figure(record.comparison)

@@ -3,22 +3,19 @@
 from collections.abc import Iterator
 
 from flipscope.core import Interval, some
-from flipscope.report import _measurement_figure
 from flipscope.report._flips import flips, what_flips_most
 from flipscope.report._highlights import most_sensitive
-from flipscope.report._measurement_figure import figure
-from flipscope.report._page import Block, Grid, Page, Plot, Section, number
+from flipscope.report._measurement_figure import caption, figure
+from flipscope.report._numbers import counted, exact_or, number, percent, percents
+from flipscope.report._page import Grid, Page, Plot, Section
 from flipscope.report._prompts import prompt_facts, prompt_sections
 from flipscope.report._slices import slices
 from flipscope.report._wording import (
     change_text,
-    counted,
     definition_rows,
     distance_text,
     is_adaptive,
     meaning,
-    percent,
-    percents,
     run_rows,
     short_names,
     units_text,
@@ -26,14 +23,14 @@ from flipscope.report._wording import (
 from flipscope.sensitivity import Measurement
 
 _CLASSES_IN_THE_TERMINAL, _CLASSES_ON_THE_PAGE = 12, 50
+_IN_THE_TERMINAL = ("Perturbation", "Tokens", "Margin", "Work", "Server", "Engine")
 _WIDER = 1.8
 """Past this ratio of the two intervals' widths, endless draws narrow the wider by under a fifth."""
 
 
 def page(result: Measurement) -> Page:
-    definition, run = result.definition, run_rows(result)
-    rows = definition_rows(result)
-    plot = Plot(lambda: figure(result), _measurement_figure.caption(result))
+    definition, rows = result.definition, definition_rows(result) | run_rows(result)
+    defined = Grid(["", ""], list(rows.items()))
     return Page(
         title=definition.model + (f" on {definition.data}" if definition.data else ""),
         headline=_headline(result),
@@ -47,14 +44,11 @@ def page(result: Measurement) -> Page:
             *what_flips_most(result),
             *most_sensitive(result),
             *_classes(result),
-            Section("Plots", [plot]),
-            Section("Definition", [meaning(definition), Grid(["", ""], rows + run)], folded=True),
+            Section("Plots", [Plot(lambda: figure(result), caption(result))]),
+            Section("Definition", [meaning(definition), defined], folded=True),
         ],
-        settings=[(n, text) for n, text in rows + run if n in _IN_THE_TERMINAL],
+        settings=[(name, text) for name, text in rows.items() if name in _IN_THE_TERMINAL],
     )
-
-
-_IN_THE_TERMINAL = ("Perturbation", "Tokens", "Margin", "Work", "Server", "Engine")
 
 
 def _headline(result: Measurement) -> str:
@@ -92,7 +86,7 @@ def _facts(result: Measurement) -> Iterator[tuple[str, str]]:
     if result.noise_floor is not None:
         yield "Noise floor", f"{percent(result.noise_floor)}: how often two clean calls disagree"
     if "sigma" in definition.perturbation:
-        yield "σ is in", units_text(definition).removeprefix("units: ")
+        yield "σ is in", units_text(definition)
     if definition.answer:
         yield "The answer is", definition.answer
     of = f" of {definition.data_examples:,}" if result.examples < definition.data_examples else ""
@@ -124,7 +118,7 @@ def _harm(result: Measurement) -> Iterator[tuple[str, str]]:
 
 
 def _exactness(interval: tuple[float, float]) -> str:
-    return "exact" if interval[0] == interval[1] else f"95% interval {percents(interval)}"
+    return exact_or(interval, f"95% interval {percents(interval)}")
 
 
 def _to_narrow(result: Measurement, population: Interval) -> Iterator[tuple[str, str]]:
@@ -136,35 +130,24 @@ def _to_narrow(result: Measurement, population: Interval) -> Iterator[tuple[str,
 
 
 def _distances(result: Measurement) -> Iterator[Section]:
-    width = 2 if result.kl_divergence is None else 3
     rows = [
-        [distance_text(at.low, at.high), percent(at.sensitivity), number(at.kl_divergence)][:width]
+        [distance_text(at.low, at.high), percent(at.sensitivity), number(at.kl_divergence)]
         for at in result.by_distance or ()
     ]
     if rows:
-        columns = ["Distance", "Answers that changed", "KL divergence"][:width]
-        yield Section("By distance from the change", [Grid(columns, rows, terminal=True)])
+        table = Grid(["Distance", "Answers that changed", "KL divergence"], rows, terminal=True)
+        yield Section("By distance from the change", [table.filled()])
 
 
 def _classes(result: Measurement) -> Iterator[Section]:
-    classes = result.per_class or []
-    if not classes:
-        return
-    blocks: list[Block] = []
+    classes, notes = result.per_class or [], []
+    terminal = len(classes) <= _CLASSES_IN_THE_TERMINAL
     if len(classes) > _CLASSES_ON_THE_PAGE:
-        blocks.append(f"The 10 most sensitive of {len(classes):,} classes. The JSON has them all.")
+        notes.append(f"The 10 most sensitive of {len(classes):,} classes. The JSON has them all.")
         classes = sorted(classes, key=lambda each: -(each.sensitivity or 0))[:10]
     rows = [
-        [
-            c.label,
-            f"{c.examples:,}",
-            percent(c.sensitivity),
-            percent(c.accuracy),
-        ]
-        for c in classes
+        [c.label, f"{c.examples:,}", percent(c.sensitivity), percent(c.accuracy)] for c in classes
     ]
-    terminal = len(result.per_class or []) <= _CLASSES_IN_THE_TERMINAL
-    yield Section(
-        "By true label",
-        [*blocks, Grid(["Label", "Examples", "Sensitivity", "Accuracy"], rows, terminal)],
-    )
+    if rows:
+        table = Grid(["Label", "Examples", "Sensitivity", "Accuracy"], rows, terminal)
+        yield Section("By true label", [*notes, table])

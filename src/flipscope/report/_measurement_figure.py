@@ -1,15 +1,10 @@
 """The figure of a `Measurement`."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from flipscope.report._plotting import COLOURS, Axes, Figure, as_percent, error_bars, panels, plain
 from flipscope.report._wording import distance_text
 from flipscope.sensitivity import Measurement
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _ENOUGH_EXAMPLES = 5
 _NAMES_ON_AN_AXIS = 20
@@ -38,9 +33,7 @@ def _has_positions(result: Measurement) -> bool:
     return "several" not in definition.perturbation and definition.tokens["kind"] != "examples"
 
 
-def figure(result: Measurement) -> "Figure":
-    from flipscope.report._plotting import panels
-
+def figure(result: Measurement) -> Figure:
     parts = [_draw_estimate]
     parts += [_draw_distances] * bool(result.by_distance)
     parts += [_draw_positions] * (result.per_position is not None)
@@ -53,26 +46,16 @@ def figure(result: Measurement) -> "Figure":
     return drawing
 
 
-def _draw_estimate(ax: "Axes", result: Measurement) -> None:
-    from flipscope.report._plotting import as_percent, error_bars
-
+def _draw_estimate(ax: Axes, result: Measurement) -> None:
     intervals = {"this\ndata": result.interval, "data\nlike it": result.population_interval}
     shown = {name: interval for name, interval in intervals.items() if interval}
-    error_bars(
-        ax,
-        list(shown),
-        [result.sensitivity] * len(shown),
-        list(shown.values()),
-        linestyle="none",
-        markersize=6,
-    )
+    rates = [result.sensitivity] * len(shown)
+    error_bars(ax, list(shown), rates, list(shown.values()), linestyle="none", markersize=6)
     ax.set(title="Sensitivity", xlim=(-0.6, len(shown) - 0.4), ylim=(0, None))
     ax.yaxis.set_major_formatter(as_percent)
 
 
-def _draw_distances(ax: "Axes", result: Measurement) -> None:
-    from flipscope.report._plotting import COLOURS, as_percent
-
+def _draw_distances(ax: Axes, result: Measurement) -> None:
     ranges = result.by_distance or []
     places, step = np.arange(len(ranges)), 1 + len(ranges) // _NAMES_ON_AN_AXIS
     names = [distance_text(at.low, at.high) for at in ranges]
@@ -88,14 +71,10 @@ def _draw_distances(ax: "Axes", result: Measurement) -> None:
         twin.grid(False)
 
 
-def _draw_positions(ax: "Axes", result: Measurement) -> None:
-    from matplotlib.ticker import FuncFormatter, MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, as_percent, plain
-
+def _draw_positions(ax: Axes, result: Measurement) -> None:
     rates = np.array(result.per_position, dtype=float)
     ax.set_title("By position")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.locator_params("x", nbins=6, integer=True)
     if result.grid is not None:
         grid = np.full(result.grid[0] * result.grid[1], np.nan)
         grid[: len(rates)] = rates
@@ -106,8 +85,8 @@ def _draw_positions(ax: "Axes", result: Measurement) -> None:
             vmax=np.nanmax(rates) or 1,
             extent=(0.5, result.grid[1] + 0.5, result.grid[0] + 0.5, 0.5),
         )
-        ax.figure.colorbar(image, ax=ax, shrink=0.8, format=FuncFormatter(as_percent))
-        ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.figure.colorbar(image, ax=ax, shrink=0.8).ax.yaxis.set_major_formatter(as_percent)
+        ax.locator_params("y", nbins=6, integer=True)
         ax.grid(False)
         ax.set(title="By patch", xlabel="column", ylabel="row")
         return
@@ -135,16 +114,12 @@ def _draw_positions(ax: "Axes", result: Measurement) -> None:
         ax.set(title="By column", xlabel="")
 
 
-def _draw_profile(ax: "Axes", result: Measurement) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import as_percent
-
+def _draw_profile(ax: Axes, result: Measurement) -> None:
     profile = np.array(result.profile)
     profile = profile[: max(int(np.flatnonzero(profile)[-1]) + 2, 4)]
     ax.bar(np.arange(len(profile)), profile, width=0.85)
     if profile.max() > 30 * profile[profile > 0].min():
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.locator_params("x", nbins=6, integer=True)
     ax.yaxis.set_major_formatter(as_percent)
     ax.set(title="Profile", xlabel="positions that flipped", ylabel="examples")

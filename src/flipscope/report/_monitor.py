@@ -1,14 +1,13 @@
 """The page and the figure of a monitor's readings."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-from flipscope.report._page import Grid, Page, Plot, Section, number
-from flipscope.report._wording import counted, percent, percents, sentence
+from flipscope.report._numbers import counted, exact_or, number, percent
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import COLOURS, Figure, as_percent, panels
+from flipscope.report._wording import sentence
 from flipscope.sensitivity import in_words
 from flipscope.training import MonitorState
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _READINGS_IN_THE_TERMINAL = 30
 
@@ -19,12 +18,12 @@ def page(state: MonitorState) -> Page:
         [
             f"{r.step:,}",
             percent(r.sensitivity) + " (one class)" * r.one_class,
-            "exact" if r.interval[0] == r.interval[1] else percents(r.interval),
-            *(number(dict(r)[name]) for name in smooth),
+            exact_or(r.interval),
+            *(number(values[at]) for values in smooth.values()),
         ]
-        for r in history
+        for at, r in enumerate(history)
     ]
-    columns = ["Step", "Sensitivity", "95% interval", *smooth.values()]
+    columns = ["Step", "Sensitivity", "95% interval", *smooth]
     settings = [
         [sentence(name.replace("_", " ")), in_words(part) if isinstance(part, dict) else str(part)]
         for name, part in state.definition.items()
@@ -55,12 +54,15 @@ def page(state: MonitorState) -> Page:
     )
 
 
-def _smooth_curves(state: MonitorState) -> dict[str, str]:
-    """The fields that move even when flips are rare, where the readings have them."""
-    titles = {"margin": "Margin", "margin_change": "Margin change"}
+def _smooth_curves(state: MonitorState) -> dict[str, list[Any]]:
+    """What moves even when flips are rare, where the readings have it."""
+    curves = {
+        "Margin": [reading.margin for reading in state.history],
+        "Margin change": [reading.margin_change for reading in state.history],
+    }
     if any(reading.kl_divergence is not None for reading in state.history):
-        return {"kl_divergence": "KL divergence, in nats"}
-    return {n: t for n, t in titles.items() if any(dict(r)[n] is not None for r in state.history)}
+        curves = {"KL divergence, in nats": [reading.kl_divergence for reading in state.history]}
+    return {title: values for title, values in curves.items() if set(values) - {None}}
 
 
 def _headline(state: MonitorState) -> str:
@@ -73,11 +75,7 @@ def _headline(state: MonitorState) -> str:
     return f"Sensitivity went from {percent(first.sensitivity)} at step {first.step:,} to {now}."
 
 
-def figure(state: MonitorState) -> "Figure":
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, as_percent, panels
-
+def figure(state: MonitorState) -> Figure:
     history, steps = state.history, [reading.step for reading in state.history]
     smooth = _smooth_curves(state)
     drawing, axes = panels(1 + bool(smooth))
@@ -88,11 +86,11 @@ def figure(state: MonitorState) -> "Figure":
         axes[0].plot(*zip(*constant, strict=True), "x", color=COLOURS[1], label="one class for all")
     axes[0].set_title("Sensitivity")
     axes[0].yaxis.set_major_formatter(as_percent)
-    for name, title in smooth.items():
-        axes[1].plot(steps, [dict(r)[name] for r in history], ".-", label=title)
-        axes[1].set_title(next(iter(smooth.values())).partition(",")[0])
+    for title, values in smooth.items():
+        axes[1].plot(steps, values, ".-", label=title)
+        axes[1].set_title(next(iter(smooth)).partition(",")[0])
     for ax in axes:
         ax.set(xlabel="step", ylim=(0, None))
-        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.locator_params("x", nbins=6, integer=True)
         ax.legend(frameon=False, fontsize=9)
     return drawing

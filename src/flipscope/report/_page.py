@@ -5,6 +5,7 @@ All strings are plain text: the renderers escape them.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -18,6 +19,12 @@ class Grid:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     terminal: bool = False
+
+    def filled(self) -> "Grid":
+        """Without the columns that have only blanks and dashes."""
+        used = [set(cells) - {"", "–"} for cells in zip(*self.rows, strict=True)]
+        columns, *rows = (list(compress(row, used)) for row in (self.columns, *self.rows))
+        return Grid(columns, rows, self.terminal)
 
 
 @dataclass(frozen=True)
@@ -106,25 +113,3 @@ class Page:
     sections: Sequence[Section] = ()
     settings: Sequence[tuple[str, str]] = ()
     """What the terminal ends with, since it shows no folded section."""
-
-
-def number(value: float | None, digits: int = 3) -> str:
-    """A number to `digits` significant figures, or a dash for `None`.
-
-    >>> number(0.0191234), number(None), number(12345.6), number(7)
-    ('0.0191', '–', '12,346', '7')
-    """
-    if value is None:
-        return "–"
-    if 10**digits <= abs(value) + 0.5 < 1e15:
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
-
-
-def span(interval: Sequence[float | None] | None, digits: int = 3) -> str:
-    """An interval as text.
-
-    >>> span((0.01712, 0.0213))
-    '0.0171 to 0.0213'
-    """
-    return "–" if interval is None else " to ".join(number(end, digits) for end in interval)

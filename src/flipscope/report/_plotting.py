@@ -1,14 +1,23 @@
-"""The look that all figures share. Nothing here touches pyplot or Matplotlib's global settings."""
+"""The look that all figures share. Nothing here touches pyplot or Matplotlib's global settings.
+
+Matplotlib loads with the first figure, so that printing a result doesn't wait for it.
+"""
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from flipscope.report._legible import visible
+
+if TYPE_CHECKING:
+    import matplotlib.axes
+    import matplotlib.figure
+
+Axes: TypeAlias = "matplotlib.axes.Axes"
+Figure: TypeAlias = "matplotlib.figure.Figure"
 
 # Okabe and Ito's palette, and then four of Tol's. Both stay distinct under colour blindness.
 COLOURS = (
@@ -17,17 +26,15 @@ COLOURS = (
 )
 
 
-class _Figure(Figure):
-    def _repr_png_(self) -> bytes:
-        """Notebooks show the figure even if pyplot was never imported."""
-        return png(self)
-
-
 def panels(
     columns: int = 1, rows: int = 1, *, size: tuple[float, float] = (4.6, 3.2), **options: Any
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. `size` is one panel's, in inches."""
-    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    import matplotlib.figure
+
+    inches = (size[0] * columns, size[1] * rows)
+    figure: Any = matplotlib.figure.Figure(inches, layout="constrained")
+    figure._repr_png_ = partial(png, figure)  # Notebooks show it even if pyplot was never imported.
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for ax in axes:
         ax.set_prop_cycle(color=COLOURS)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from flipscope.report._page import Grid, Section, number
-from flipscope.report._wording import percent, percents
+from flipscope.report._numbers import number, percent, percents
+from flipscope.report._page import Grid, Section
 from flipscope.sensitivity import Measurement
 
 
@@ -41,6 +41,5 @@ def prompt_sections(result: Measurement) -> Iterator[Section]:
             [each.name.replace("\n", "\\n"), percent(each.sensitivity), percent(each.accuracy)]
             for each in result.formats
         ]
-        columns = ["Format", "Answers that change", "Accuracy"][: 2 + (result.accuracy is not None)]
-        table = Grid(columns, [row[: len(columns)] for row in rows], terminal=True)
-        yield Section("By format", [table])
+        table = Grid(["Format", "Answers that change", "Accuracy"], rows, terminal=True)
+        yield Section("By format", [table.filled()])

@@ -1,12 +1,9 @@
 """The report of `robustness`."""
 
-from typing import TYPE_CHECKING
-
-from flipscope.report._page import Grid, Page, Plot, Section, span
+from flipscope.report._numbers import span
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import Figure, error_bars, panels, plain
 from flipscope.training import Accuracy, CorruptedAccuracy, Robustness
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def page(record: Robustness) -> Page:
@@ -40,9 +37,7 @@ def page(record: Robustness) -> Page:
     )
 
 
-def figure(record: Robustness) -> "Figure":
-    from flipscope.report._plotting import error_bars, panels, plain
-
+def figure(record: Robustness) -> Figure:
     count = len(record.per_family)
     columns = 2 if count == 4 else min(count, 3)
     drawing, axes = panels(columns, -(-count // columns), sharey=True)

@@ -1,13 +1,11 @@
 """The page and the figure of a random ensemble."""
 
 import math
-from typing import TYPE_CHECKING
 
 from flipscope.geometry import Ensemble
-from flipscope.report._page import Grid, Page, Plot, Section, number, span
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from flipscope.report._numbers import number, percent, percents, span
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import COLOURS, Figure, error_bars, panels
 
 _TERMINAL_ROWS = 21
 _LONG = 30  # Bits.
@@ -39,11 +37,7 @@ def page(result: Ensemble) -> Page:
     )
 
 
-def figure(result: Ensemble) -> "Figure":
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, error_bars, panels
-
+def figure(result: Ensemble) -> Figure:
     drawn, (profile, models) = panels(2)
     shares = result.profile_shares or [1.0] + [0.0] * result.bits
     profile.bar(range(len(shares)), shares, label="these models")
@@ -55,7 +49,7 @@ def figure(result: Ensemble) -> "Figure":
         error_bars(profile, seen, [shares[k] for k in seen], intervals, capsize=capsize, **style)
     profile.plot(_binomial(result), "--", color=COLOURS[1], label="random function")
     profile.set(title="Mean profile", xlabel="sensitivity k", ylabel="share of strings")
-    profile.xaxis.set_major_locator(MaxNLocator(integer=True))
+    profile.locator_params("x", integer=True)
     if result.bits > _LONG:  # Otherwise the models' whole profile is a sliver at the left.
         profile.set_xscale("symlog", linthresh=5)
         ticks = [k for k in (0, 1, 2, 3, 5, 10, 30, 100, 300, 1000) if k <= result.bits]
@@ -92,9 +86,8 @@ def _estimate(value: float, interval: tuple[float, float] | None) -> str:
     return number(value) + ("" if interval is None else f" ({span(interval)})")
 
 
-def _percent(share: float, interval: tuple[float, float] | None = None) -> str:
-    ends = "" if interval is None else f" ({' to '.join(_percent(end) for end in interval)})"
-    return f"{number(100 * share)}%{ends}"
+def _share(share: float, interval: tuple[float, float] | None) -> str:
+    return percent(share) + ("" if interval is None else f" ({percents(interval)})")
 
 
 def _headline(result: Ensemble) -> str:
@@ -102,15 +95,15 @@ def _headline(result: Ensemble) -> str:
     if result.zero_sensitivity_share is None:
         return f"All of them {are} constant."
     return (
-        f"{_percent(result.constant_share)} of these random models {are} constant; of the rest, "
-        f"{least}{_percent(result.zero_sensitivity_share)} have a string that no flip changes."
+        f"{percent(result.constant_share)} of these random models {are} constant; of the rest, "
+        f"{least}{percent(result.zero_sensitivity_share)} have a string that no flip changes."
     )
 
 
 def _facts(result: Ensemble) -> list[tuple[str, str]]:
-    facts = [("Constant", _percent(result.constant_share, result.constant_interval))]
+    facts = [("Constant", _share(result.constant_share, result.constant_interval))]
     if result.zero_sensitivity_share is not None and result.sensitivity is not None:
-        zero = _percent(result.zero_sensitivity_share, result.zero_sensitivity_interval)
+        zero = _share(result.zero_sensitivity_share, result.zero_sensitivity_interval)
         flips = _estimate(result.sensitivity, result.sensitivity_interval)
         facts += [
             ("K_0 > 0", f"{zero} of the non-constant models"),

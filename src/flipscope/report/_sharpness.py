@@ -1,12 +1,9 @@
 """The report of `sharpness`."""
 
-from typing import TYPE_CHECKING
-
-from flipscope.report._page import Grid, Page, Plot, Section, number, span
+from flipscope.report._numbers import number, percent, span
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import COLOURS, Figure, panels
 from flipscope.training import Estimate, Sharpness
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def page(record: Sharpness) -> Page:
@@ -27,7 +24,7 @@ def page(record: Sharpness) -> Page:
     caption = "Each dot is one draw of the weights. The line is their mean, the band its interval."
     return Page(
         title=f"Sharpness of {record.model}",
-        headline=f"Noise on the weights changes {number(100 * changed.mean)}% of the answers.",
+        headline=f"Noise on the weights changes {percent(changed.mean)} of the answers.",
         facts=[
             ("Noise", noise),
             ("Weights", f"{record.weights:,}, of length {number(record.weight_norm)}"),
@@ -41,11 +38,7 @@ def page(record: Sharpness) -> Page:
     )
 
 
-def figure(record: Sharpness) -> "Figure":
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, panels
-
+def figure(record: Sharpness) -> Figure:
     drawing, axes = panels(3, size=(3.2, 2.9))
     for ax, (name, estimate) in zip(axes, _estimates(record).items(), strict=True):
         ax.axhspan(
@@ -54,7 +47,7 @@ def figure(record: Sharpness) -> "Figure":
         ax.axhline(estimate.mean, color=COLOURS[0], label="mean")
         ax.plot(range(1, record.draws + 1), estimate.per_draw, "o", markersize=3.5, clip_on=False)
         ax.set(xlabel="Draw", ylabel=name, ylim=(0, 1.05 * ax.get_ylim()[1]))
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        ax.locator_params("x", nbins=5, integer=True)
     axes[0].legend(frameon=False, fontsize=9)
     return drawing
 

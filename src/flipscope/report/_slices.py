@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from flipscope.report._numbers import percent, percents
 from flipscope.report._page import Grid, Section
-from flipscope.report._wording import percent, percents, sentence
+from flipscope.report._wording import sentence
 from flipscope.sensitivity import Measurement
 
 _MOST_SLICES = 12
@@ -14,15 +15,7 @@ def slices(runs: Sequence[tuple[str, Measurement]]) -> Iterator[Section]:
     by, count = runs[0][1].sliced_by, max(len(m.slices or ()) for _, m in runs)
     if by is None or any(m.sliced_by != by for _, m in runs):
         return
-    columns = [
-        "Model",
-        sentence(by),
-        "Examples",
-        "Sensitivity",
-        "On data like this",
-        "Accuracy",
-        "",
-    ]
+    columns = ["Model", sentence(by), "Examples", "Sensitivity", "On data like this", "Accuracy"]
     rows = []
     for name, m in runs:
         shown = m.slices or []
@@ -35,16 +28,14 @@ def slices(runs: Sequence[tuple[str, Measurement]]) -> Iterator[Section]:
                 f"{each.examples:,}",
                 percent(each.sensitivity),
                 percents(each.population_interval),
-                "" if m.accuracy is None else percent(each.accuracy),
+                percent(each.accuracy),
                 "worse than the rest" * each.worse,
             ]
             for each in shown
         ]
-    used = [at for at in range(len(columns)) if any(row[at] for row in rows)]
     note = (
         "A slice is called worse only if it is shown to be more sensitive than the other "
         f"examples, with allowance for the number of slices ({count:,})."
     )
     title = f"By {by}" + f": the worst {_MOST_SLICES} of {count:,}" * (count > _MOST_SLICES)
-    table = Grid([columns[at] for at in used], [[r[at] for at in used] for r in rows], True)
-    yield Section(title, [table, note])
+    yield Section(title, [Grid([*columns, ""], rows, terminal=True).filled(), note])

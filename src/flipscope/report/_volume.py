@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from flipscope.geometry import Volume
-from flipscope.report._page import Grid, Page, Plot, Section, number
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from flipscope.report._numbers import number
+from flipscope.report._page import Grid, Page, Plot, Section
+from flipscope.report._plotting import COLOURS, Figure, panels
 
 _SCORES = {
     "errors": "wrong strings allowed",
@@ -63,11 +61,7 @@ def page(result: Volume) -> Page:
     )
 
 
-def figure(result: Volume) -> "Figure":
-    from matplotlib.ticker import MaxNLocator
-
-    from flipscope.report._plotting import COLOURS, panels
-
+def figure(result: Volume) -> Figure:
     drawn, (descent, repeats) = panels(2)
     lines = {}
     for index, run in enumerate(result.repeats, start=1):
@@ -96,7 +90,7 @@ def figure(result: Volume) -> "Figure":
         )
         repeats.axhline(result.log10_volume, color=COLOURS[0], linewidth=1, label="mean")
     repeats.legend(frameon=False)
-    repeats.xaxis.set_major_locator(MaxNLocator(integer=True))
+    repeats.locator_params("x", integer=True)
     return drawn
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from flipscope.core import some
-from flipscope.report._page import number
+from flipscope.report._numbers import number, percent
 from flipscope.sensitivity import Definition, Measurement, in_words
 
 _MEANING = (
@@ -76,9 +76,12 @@ def change_text(result: Measurement) -> str:
     if (count := several.get("count", 1)) > 1:
         before, _, after = text.partition(" one ")
         noun = after.partition(" ")[0]
-        plural = _PLURALS.get(noun, noun.replace("'s", "s'") if "'" in noun else f"{noun}s")
-        return f"{before} each of {count:,} {plural}{after.removeprefix(noun)}"
+        return f"{before} each of {count:,} {plural(noun)}{after.removeprefix(noun)}"
     return text
+
+
+def plural(noun: str) -> str:
+    return _PLURALS.get(noun, noun.replace("'s", "s'") if "'" in noun else f"{noun}s")
 
 
 def _one_change(result: Measurement) -> str:
@@ -104,24 +107,12 @@ def short_names(names: list[str]) -> list[str]:
     return short if len(set(short)) == len(names) else names
 
 
-def percent(share: float | None, digits: int = 3) -> str:
-    return "–" if share is None else f"{number(100 * share, digits)}%"
-
-
-def percents(interval: tuple[float, float] | None) -> str:
-    return "–" if interval is None else " to ".join(map(percent, interval))
-
-
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
 def distance_text(low: int, high: int) -> str:
     return f"{low:+}" if low == high else f"{low:+} to {high:+}"
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def usage_text(results: list[Measurement]) -> str:
@@ -138,15 +129,14 @@ def usage_text(results: list[Measurement]) -> str:
     )
 
 
-def perturbation_text(definition: Definition) -> str:
+def _perturbation_text(definition: Definition) -> str:
     text = in_words(definition.perturbation)
-    return f"{text} ({units_text(definition)})" if "sigma" in definition.perturbation else text
+    units = "units: " * (definition.units != "native") + units_text(definition)
+    return f"{text} ({units})" if "sigma" in definition.perturbation else text
 
 
 def units_text(definition: Definition) -> str:
-    return (
-        "the model's native units" if definition.units == "native" else f"units: {definition.units}"
-    )
+    return "the model's native units" if definition.units == "native" else definition.units
 
 
 def token_text(tokens: dict[str, Any]) -> str:
@@ -165,7 +155,7 @@ def token_text(tokens: dict[str, Any]) -> str:
     return in_words(rest)
 
 
-def definition_rows(result: Measurement) -> list[list[str]]:
+def definition_rows(result: Measurement) -> dict[str, str]:
     definition = result.definition
     plan = f"every position, draws = {definition.draws}"
     if definition.error is not None:
@@ -180,7 +170,7 @@ def definition_rows(result: Measurement) -> list[list[str]]:
             f"{definition.data or 'in memory'}: {definition.data_examples:,} examples, "
             f"fingerprint {definition.fingerprint}"
         ),
-        "Perturbation": perturbation_text(definition),
+        "Perturbation": _perturbation_text(definition),
         "One unit, natively": None
         if definition.units == "native"
         else some([number(s, 4) for s in definition.scale], limit=12),
@@ -193,10 +183,10 @@ def definition_rows(result: Measurement) -> list[list[str]]:
         "Run on": f"{definition.device}, {definition.dtype}, {result.engine.batch_size} at a time",
         "Versions": ", ".join(f"{name} {version}" for name, version in definition.versions.items()),
     }
-    return [[name, str(text)] for name, text in rows.items() if text]
+    return {name: str(text) for name, text in rows.items() if text}
 
 
-def run_rows(result: Measurement) -> list[list[str]]:
+def run_rows(result: Measurement) -> dict[str, str]:
     """What the run found and spent, beyond the sensitivity."""
     engine = result.engine
     rows = {
@@ -206,4 +196,4 @@ def run_rows(result: Measurement) -> list[list[str]]:
         "Server": result.usage and usage_text([result]),
         "Engine": engine.name + f": {', '.join(engine.shortcuts)}" * bool(engine.shortcuts),
     }
-    return [[name, str(text)] for name, text in rows.items() if text]
+    return {name: str(text) for name, text in rows.items() if text}
