@@ -34,7 +34,7 @@ _NEEDED = {
 def perturbations(flags: Flags) -> list[Any]:
     named = flags.perturb or ["gaussian"] * bool(flags.sigma)
     kinds = list(dict.fromkeys(kind if ".py" in kind else kind.lower() for kind in named))
-    makers = _makers(flags) | {kind: partial(_rewrite, kind) for kind in kinds if ".py" in kind}
+    makers = _makers(flags, kinds)
     for kind in kinds:
         one_of("perturbation", kind, list(makers))
     if flags.sigma and not set(kinds) & set(NOISES):
@@ -51,7 +51,7 @@ def perturbations(flags: Flags) -> list[Any]:
     return sweep
 
 
-def _makers(flags: Flags) -> dict[str, Any]:
+def _makers(flags: Flags, kinds: list[str]) -> dict[str, Any]:
     value, templates = flags.value or "", [unescaped(t) for t in flags.other_template or ()]
     context_model = given(flags, "context_model").values()
     return PERTURBATIONS | {
@@ -66,6 +66,7 @@ def _makers(flags: Flags) -> dict[str, Any]:
         "reorder-shots": lambda: fs.Reorder("shots"),
         "reorder": lambda: fs.Reorder(str(flags.field)),
         "reformat": lambda: fs.Reformat(templates or None),
+        **{kind: partial(_rewrite, kind) for kind in kinds if ".py" in kind},
     }
 
 

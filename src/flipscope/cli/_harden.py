@@ -1,7 +1,7 @@
 """`flipscope harden`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import flipscope as fs
 from flipscope.cli._flags import argument, given, option, with_groups
@@ -39,7 +39,7 @@ def harden(
     from flipscope.cli._changes import perturbations
     from flipscope.cli._tokens import tokens_for
 
-    reading = given(flags, *_READING) | {"columns": flags.column}
+    reading: dict[str, Any] = given(flags, *_READING) | {"columns": flags.column}
     examples = fs.data.read(data, labels=flags.labels, split=flags.split, **reading)
     judges = None if test is None else fs.data.read(test, **reading)
     usual = fs.Typo() if examples.kind == "text" else fs.Gaussian(1.0)

@@ -1,7 +1,7 @@
 """From DATA and its flags to examples that suit the models."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,7 @@ class Reader:
         self._source, self._flags, self._records = source, flags, _records(flags, remote)
         fitted = [str(column) for model in loaded for column in model.forward.columns or ()]
         fitted = [] if source.endswith((".npy", ".npz")) else list(dict.fromkeys(fitted))
-        self._read = partial(
+        self._read: Callable[..., Examples] = partial(
             fs.data.read,
             columns=flags.column or fitted or None,
             frame=flags.frame or bool(fitted),

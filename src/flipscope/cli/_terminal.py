@@ -151,6 +151,7 @@ def _grid(facts: Iterable[tuple[str, str]] = ()) -> Table:
 
 
 def summarise(page: Page) -> None:
+    """Print the top of a page, the tables that ask for it, and a few cards."""
     console = Console(width=None if Console().is_terminal else 110)
     if page.title:
         console.print(_text(page.title, "dim"))
