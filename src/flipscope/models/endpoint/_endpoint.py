@@ -188,9 +188,6 @@ class _Prompts(RawText):
     def framed(self, example: Any) -> Framed:
         return in_frame(example, self._template, self._shots)
 
-    def as_text(self, framed: Framed) -> str:
-        return written(framed.example, framed.template)[0]
-
 
 def _as_json(name: str, fields: Any) -> dict[str, Any]:
     try:

@@ -82,9 +82,6 @@ class PromptEncoder(TextEncoder):
     def framed(self, example: Any) -> Framed:
         return in_frame(example, self.template, self.shots, self.lists_options)
 
-    def as_text(self, framed: Framed) -> str:
-        return written(framed.example, framed.template)[0]
-
     def _in_its_terms(self, template: str) -> str:
         """Another template, ending in the space that the choices' tokens were found after."""
         if not self._choices:

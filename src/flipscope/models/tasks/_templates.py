@@ -87,13 +87,18 @@ def chat_in(example: Any, template: str | None) -> Sequence[Message]:
     return list(chat)
 
 
+class _Written(Framed):
+    def message(self) -> str:
+        return written(self.example, self.template)[0]
+
+
 def in_frame(
     example: Any, template: str | None, shots: Shots, lists_options: bool = True
 ) -> Framed:
     """The example with the template that it is written in."""
     if is_record(example) and not chat_in(example, template):
         template = _template_for(example, template, lists_options)
-    return Framed(example, template or "{}", shots)
+    return _Written(example, template or "{}", shots)
 
 
 def unframed(

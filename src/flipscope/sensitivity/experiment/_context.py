@@ -1,52 +1,91 @@
 """The answers to a perturbation's questions about the model and the data."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from flipscope.core import Indices, InputError, row_keys
-from flipscope.runtime import exact_tensor
-from flipscope.sensitivity.experiment._blocks import Block
-from flipscope.sensitivity.experiment._draws import Draws
-from flipscope.sensitivity.model import Encoded, IndexedData, Model, Units
+from flipscope.runtime import exact_tensor, fields
+from flipscope.sensitivity.experiment._scales import own_values
+from flipscope.sensitivity.experiment._site import Site
+from flipscope.sensitivity.model import Encoded
 
 _DONOR_ATTEMPTS = 200
+_MOST_SYMBOLS = 1 << 20
 
 
-class SiteOfTensors(Protocol):
-    """What the helpers of a `TensorSite` may ask of it."""
+class DataValues:
+    """The values that a site's tokens take in all the data, of which `first` is an example."""
 
-    module: nn.Module | None
-    field: str | None
-    arrangement: str | None
-    axis: int | None
-    """Of the positions, if a token is an index along one."""
-    model: Model
-    data: IndexedData
-    tokens: Any
-    units: Units
+    def __init__(self, site: Site, first: Encoded) -> None:
+        self._site, self._first = site, first
 
     @property
-    def vocabulary(self) -> Tensor: ...
+    def in_columns(self) -> bool:
+        """Whether an example is a row of numbers, without padding."""
+        plain = self._site.arrangement == "sequence" and not self._first.has("attention_mask")
+        return plain and self._site.values(self._first).ndim == 2
 
-    @property
-    def column_values(self) -> list[Tensor] | None: ...
-    def changed(self, block: Block, draws: Draws, values: Tensor) -> Tensor: ...
+    def table(self, most: int | None = None) -> Iterator[Tensor]:
+        for indices in self._in_steps(most):
+            yield from map(self._site.values, self._site.model.encoder(self._site.data, indices))
 
-    def values(self, encoded: Encoded) -> Tensor: ...
+    def _in_steps(self, most: int | None = None) -> Iterator[Indices]:
+        """The examples, or `most` evenly spaced ones, a few million numbers at a time."""
+        step = max(1, (1 << 22) // sum(field.numel() for field in fields(self._first.inputs)))
+        count = len(self._site.data)
+        every = np.arange(0, count, -(-count // (most or count)))
+        return (every[start : start + step] for start in range(0, len(every), step))
 
-    def blocks(self, indices: Indices) -> Iterator[Block]: ...
+    @functools.cached_property
+    def vocabulary(self) -> Tensor:
+        site, found = self._site, list[Tensor]()
+        if site.model.vocabulary is not None:
+            return site.model.vocabulary.symbols()
+        for indices in self._in_steps():
+            for block in site.blocks(indices):
+                values = site.values(block.encoded).cpu()
+                if site.arrangement == "sequence":
+                    values = values[torch.as_tensor(block.allowed)]
+                found = [torch.cat([*found, values.flatten()]).unique()]
+            if len(found[0]) > _MOST_SYMBOLS:
+                raise InputError(
+                    f"{site.perturbation.name} needs symbols, but the data takes over a "
+                    "million values. Use Gaussian, Mask or Swap."
+                )
+        return found[0]
+
+    @functools.cached_property
+    def by_column(self) -> list[Tensor] | None:
+        """Each column's distinct values, if the data is a table whose columns differ in kind."""
+        model = self._site.model
+        parts = () if model.module is None else model.module.modules()
+        embeds = any(isinstance(part, nn.Embedding) for part in parts)
+        if embeds or not self.in_columns or model.vocabulary is not None:
+            return None
+        return own_values(self.table(), named=bool(self._site.data.column_names))
+
+    def drawn_from(self) -> dict[str, Any]:
+        """For a result's definition: which of those the draws so far have asked for."""
+        asked, found = vars(self), dict[str, Any]()  # A cached property is there once computed.
+        if "vocabulary" in asked and not self._site.perturbation.given.deterministic:
+            found["vocabulary_size"] = len(self.vocabulary)
+        if "by_column" in asked and self.by_column:
+            found["vocabulary"] = "each column's own values"
+        return found
 
 
 @dataclass(frozen=True, eq=False)
 class RowContext:
     """The `Context` of the tokens at `columns` of `values`, which hold `examples`."""
 
-    site: SiteOfTensors
+    site: Site
+    data: DataValues
     values: Tensor
     columns: Tensor
     examples: Indices
@@ -72,11 +111,11 @@ class RowContext:
 
     @property
     def vocabulary(self) -> Tensor:
-        return self.site.vocabulary
+        return self.data.vocabulary
 
     @property
     def column_values(self) -> list[Tensor] | None:
-        return self.site.column_values
+        return self.data.by_column
 
     def encode(self, value: Any) -> Tensor:
         if isinstance(value, str):
@@ -119,9 +158,8 @@ class RowContext:
 
     def _beside_the_tokens(self, numbers: Tensor) -> Tensor:
         # The type changes first, because the device may have no float64.
-        return numbers.to(torch.promote_types(self.values.dtype, torch.float32)).to(
-            self.values.device
-        )
+        dtype = torch.promote_types(self.values.dtype, torch.float32)
+        return numbers.to(dtype).to(self.values.device)
 
     def _at_tokens(self, constant: Tensor | float) -> Tensor | float:
         """A constant that may differ by channel, cut up as the tokens are."""

@@ -14,7 +14,7 @@ from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._fields import choose_field
 from flipscope.sensitivity.experiment._hooks import explained
 from flipscope.sensitivity.experiment._tensor_site import TensorSite
-from flipscope.sensitivity.model import ByPosition, Encoded, Others
+from flipscope.sensitivity.model import Encoded, Others
 
 _ROUNDING = 1e-5
 
@@ -24,10 +24,16 @@ class EachSite(TensorSite):
 
     _horizon = 0
 
-    @property
-    def _rule(self) -> ByPosition:
+    def _set_up(self, tokens: Any) -> None:
+        if self.perturbation.is_edit:
+            raise InputError(
+                f"{self.perturbation.name} moves the tokens after it, so Each() can't match their "
+                "positions. Change a token where it stands, with Resample(), Swap() or Gaussian "
+                "(--perturb resample)."
+            )
         assert self.model.readout.each is not None
-        return self.model.readout.each
+        self._rule = self.model.readout.each
+        super()._set_up(tokens)
 
     def _block(self, encoded: Encoded) -> Block:
         block = super()._block(encoded)
@@ -37,12 +43,11 @@ class EachSite(TensorSite):
             answered = real & ~where_mask("special_tokens_mask", encoded, real, 0)
         moved = (real.argmax(axis=1) - block.lead)[:, None]
         answered = np.take_along_axis(answered, (np.arange(width) + moved) % width, axis=1)
-        if not self.scores_a_token and (
-            answered.sum(axis=1).max() > 1 or self._rule.over == "horizon"
-        ):
-            self._settle(block, int(answered.sum(axis=1).argmax()), answered)
+        counts, forecasts = answered.sum(axis=1), self._rule.over == "horizon"
+        if not self.scores_a_token and (counts.max() > 1 or forecasts):
+            self._settle(block, int(counts.argmax()), answered)
         block = replace(block, answered=answered)
-        return block if self._rule.over == "horizon" else self._with_others(block)
+        return block if forecasts else self._with_others(block)
 
     def _with_others(self, block: Block) -> Block:
         assert block.answered is not None

@@ -21,16 +21,7 @@ from flipscope.sensitivity.experiment._site import Site
 from flipscope.sensitivity.experiment._tensor_site import TensorSite
 from flipscope.sensitivity.experiment._whole_site import RewriteSite
 from flipscope.sensitivity.experiment._word_site import WordSite
-from flipscope.sensitivity.model import (
-    Encoded,
-    IndexedData,
-    Model,
-    is_chat,
-    is_record,
-    is_text,
-    on_frames,
-    reading_text,
-)
+from flipscope.sensitivity.model import Encoded, IndexedData, Model, on_frames
 from flipscope.sensitivity.spec import (
     Edit,
     Groups,
@@ -42,6 +33,8 @@ from flipscope.sensitivity.spec import (
     Tokens,
     as_perturbation,
 )
+
+_LISTS: dict[str, type[Site]] = {"shots": ShotsSite, **dict.fromkeys(OPTIONS, OptionsSite)}
 
 
 def suited(
@@ -79,7 +72,8 @@ class Experiment:
                 f"The table has categories, and {model.name} doesn't take data frames. Give an "
                 "estimator or a function that does, or choose columns of numbers (--column)."
             )
-        self.site = _site_for(model, data, perturbation, seed, tokens, units)
+        kind = _kind_of_site(model, perturbation, self.perturbation.is_edit)
+        self.site = kind(model, data, perturbation, tokens, units, seed)
 
     @property
     def model(self) -> Model:
@@ -104,12 +98,8 @@ class Experiment:
         model, inputs, rows = self.model, encoded.given, len(encoded)
         with explained(inputs):
             outputs = forward(inputs) if forward else model.forward(model.function, inputs)
-        if (
-            rows == 1
-            and isinstance(outputs, Tensor)
-            and fields(encoded.inputs)
-            and outputs.shape[:1] != (1,)
-        ):
+        one_row = rows == 1 and isinstance(outputs, Tensor) and fields(encoded.inputs)
+        if one_row and outputs.shape[:1] != (1,):
             outputs = outputs[None]  # The model squeezed its only row away.
         if outputs.shape[:1] != (rows,):
             raise InputError(
@@ -119,34 +109,14 @@ class Experiment:
         return model.readout(outputs, encoded)
 
 
-def _site_for(
-    model: Model, data: IndexedData, given: Any, seed: int, tokens: Any, units: str | None
-) -> Site:
-    several = given if isinstance(given, Several) else None
-    single = as_perturbation(several.perturbation if several else given, tokens)
-    site: Site
+def _kind_of_site(model: Model, change: Any, is_edit: bool) -> type[Site]:
+    several = isinstance(change, Several)
     if model.readout.each is not None:
-        if single.is_edit:
-            raise InputError(
-                f"{single.name} moves the tokens after it, so Each() can't match their positions. "
-                "Change a token where it stands, with Resample(), Swap() or Gaussian (--perturb "
-                "resample)."
-            )
-        site = (SeveralEach if several else EachSite)(model, data, single, seed, tokens, units)
-    elif not single.is_edit:
-        site = (SeveralTokens if several else TensorSite)(model, data, single, seed, tokens, units)
-    else:
-        kind: Any = SeveralWords if several else WordSite
-        if isinstance(given, Reorder):
-            kind = ShotsSite if given.what == "shots" else ListSite
-            kind = OptionsSite if given.what in OPTIONS else kind
-        elif isinstance(given, Rewrite | Reformat):
-            kind = RewriteSite if isinstance(given, Rewrite) else ReformatSite
-        # Numbers and pictures can be rewritten too, and the model then reads them as it always
-        # does.
-        first = data.example(0)
-        written = is_text(first) or is_record(first) or is_chat(first)
-        reader = model if kind is RewriteSite and not written else reading_text(model)
-        site = kind(reader, data, single, seed, tokens)
-    site.several = several
-    return site
+        return SeveralEach if several else EachSite
+    if not is_edit:
+        return SeveralTokens if several else TensorSite
+    if isinstance(change, Reorder):
+        return _LISTS.get(change.what, ListSite)
+    if isinstance(change, Rewrite | Reformat):
+        return RewriteSite if isinstance(change, Rewrite) else ReformatSite
+    return SeveralWords if several else WordSite

@@ -80,9 +80,7 @@ def arguments(model: Model, inputs: Batch, masks: list[str]) -> Batch:
     given = {name: values for name, values in inputs.items() if name[0] != "_"}
     if model.config is None and model.forward.takes_keywords(given):
         return given
-    extras = {"special_tokens_mask", "offset_mapping", *masks} - {
-        "attention_mask",
-        "token_type_ids",
-    }
+    extras = {"special_tokens_mask", "offset_mapping", *masks}
+    extras -= {"attention_mask", "token_type_ids"}
     fewer = {name: values for name, values in given.items() if name not in extras}
     return fewer if model.forward.takes_keywords(fewer) else given

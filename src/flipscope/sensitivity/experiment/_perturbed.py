@@ -81,6 +81,5 @@ def _joined(parts: list[Tensor], order: Indices) -> Tensor:
         return parts[0]
     if parts[0].ndim < 3:
         return torch.cat(parts)[order]
-    return nn.utils.rnn.pad_sequence([row for part in parts for row in part], batch_first=True)[
-        order
-    ]
+    rows = [row for part in parts for row in part]
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True)[order]

@@ -55,7 +55,7 @@ class ReformatSite(WholeSite):
 
     def _check(self) -> None:
         first = [self.example(at) for at in range(min(len(self.data), _EXAMPLES_TO_CHECK))]
-        if (framed := self.model.encoder.framed(first[0])) is None:
+        if (framed := self._framed(first[0])) is None:
             raise InputError(
                 f"Reformat changes the template of a language model or an Endpoint, and "
                 f"{self.model.name} is neither. If it writes its own prompt, use Rewrite."
@@ -80,10 +80,6 @@ class ReformatSite(WholeSite):
         other = replace(framed, template=self._templates(framed.template)[position])
         return Change(example, whole=other, name=self.names[position])
 
-    def _framed(self, example: Any) -> Any:
-        return self.model.encoder.framed(example)
-
-    def _texts(self, change: Change) -> dict[str, Any]:
-        bare = (replace(each, shots=()) for each in (self._framed(change.clean), change.whole))
-        old, new = map(self.model.encoder.as_text, bare)
+    def _in_words(self, change: Change) -> dict[str, Any]:
+        old, new = self._framed(change.clean).message(), change.whole.message()
         return {"text": old, "edited_text": new, "position_name": change.name}

@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flipscope.core import InputError, some
+import numpy as np
+
+from flipscope.core import InputError, row_keys, some
 from flipscope.data import OPTIONS
 from flipscope.runtime import plain
 from flipscope.sensitivity.experiment._blocks import Block
 from flipscope.sensitivity.experiment._chosen import InCleanOrder, OptionChosen, place_named
-from flipscope.sensitivity.experiment._description import as_text
 from flipscope.sensitivity.experiment._draws import Draws
+from flipscope.sensitivity.experiment._text_site import as_text
 from flipscope.sensitivity.experiment._whole_site import WholeSite
 from flipscope.sensitivity.model import LETTERS, Change, options_of
 from flipscope.sensitivity.spec import Same, answer_key, as_decision
@@ -38,7 +40,7 @@ class ListSite(WholeSite):
                 f"Reorder({self.given.what!r}) needs records with a list in the field {field!r}, "
                 f"but the first example {f'has {has}' if has else f'is {example!r:.60}'}."
             )
-        if (framed := self.model.encoder.framed(example)) and not framed.shows(field):
+        if (framed := self._framed(example)) and not framed.shows(field):
             cure = ", or choose among their letters: Choices(['A', 'B', ...]) (--choice A ...)"
             raise InputError(
                 f"The prompt {framed.template!r:.80} doesn't list the {field}, so their order "
@@ -61,19 +63,24 @@ class ListSite(WholeSite):
         """How many of the first items may move."""
         return len(self.items(example))
 
-    def _with(self, example: Any, items: list[Any]) -> Any:
-        return {**example, self.given.what: items}
+    def _reordered(self, example: Any, order: Sequence[int]) -> Any:
+        return {**example, self.given.what: _in_order(self.items(example), order)}
 
     def _ways(self, example: Any, index: int) -> Sequence[bool]:
         return [self.movable(example) > 1]
 
     def _change(self, example: Any, index: int, position: int, key: int) -> Change:
-        items, count, chance = self.items(example), self.movable(example), random.Random(key)
+        count, chance = self.movable(example), random.Random(key)
         order = list(range(count))
         while order == sorted(order):
             order = sorted(order, key=lambda _: chance.random())
-        order += range(count, len(items))
-        return Change(example, whole=self._with(example, [items[at] for at in order]), order=order)
+        order += range(count, len(self.items(example)))
+        return Change(example, whole=self._reordered(example, order), order=order)
+
+    def change_of(self, index: int, repeat: int) -> Change:
+        """One draw's, without encoding its example."""
+        key = row_keys(self.seed, index, 0, repeat).view(np.uint64).item()
+        return self._change(self.example(index), index, 0, key)
 
     def place_names(self, count: int) -> Sequence[str]:
         return [str(place + 1) for place in range(count)]
@@ -82,15 +89,15 @@ class ListSite(WholeSite):
         lines = zip(self.place_names(len(items)), items, strict=True)
         return "\n".join(f"{name}. {' '.join(as_text(item).split())}" for name, item in lines)
 
-    def _texts(self, change: Change) -> dict[str, Any]:
+    def _in_words(self, change: Change) -> dict[str, Any]:
         items = self.items(change.clean)
         names = self.place_names(len(items))
         return {
             "text": self._lines(items),
-            "edited_text": self._lines([items[at] for at in change.order]),
+            "edited_text": self._lines(_in_order(items, change.order)),
             "original": " ".join(names),
-            "replacement": " ".join(names[at] for at in change.order),
-            "part": (self._field(change.clean),),
+            "replacement": " ".join(_in_order(names, change.order)),
+            "part": self._field(change.clean),
         }
 
     def picked(self, example: Any, answer: str) -> list[int]:
@@ -107,7 +114,7 @@ class ShotsSite(ListSite):
     keeps_answers = True
 
     def _check(self) -> None:
-        framed = self.model.encoder.framed(self.example(0))
+        framed = self._framed(self.example(0))
         if framed is None or len(framed.shots) < 2:
             raise InputError(
                 f"Reorder('shots') needs two or more shots, and {self.model.name} has "
@@ -119,12 +126,10 @@ class ShotsSite(ListSite):
         return "shots"
 
     def items(self, example: Any) -> Sequence[Any]:
-        framed: Any = self.model.encoder.framed(example)
-        return framed.shots
+        return self._framed(example).shots
 
-    def _with(self, example: Any, items: list[Any]) -> Any:
-        framed: Any = self.model.encoder.framed(example)
-        return replace(framed, shots=tuple(items))
+    def _reordered(self, example: Any, order: Sequence[int]) -> Any:
+        return replace(self._framed(example), shots=tuple(_in_order(self.items(example), order)))
 
     def _lines(self, items: Sequence[Any]) -> str:
         return super()._lines([f"{as_text(text)} → {answer}" for text, answer in items])
@@ -169,21 +174,16 @@ class OptionsSite(ListSite):
             return 0
         return next((at for at, t in enumerate(options) if _OF_THE_ABOVE.search(t)), len(options))
 
-    def _change(self, example: Any, index: int, position: int, key: int) -> Change:
+    def _reordered(self, example: Any, order: Sequence[int]) -> Any:
         """The options keep their form and their types, and any names stay in their places."""
-        change, field = super()._change(example, index, position, key), self._field(example)
-        given = example[field]
-
-        def moved(values: Any) -> list[Any]:
-            return [plain(values)[at] for at in change.order]
-
+        given = example[field := self._field(example)]
         if not isinstance(given, Mapping):
-            new: Any = moved(given)
+            new: Any = _in_order(plain(given), order)
         elif "text" in given:
-            new = {**given, "text": moved(given["text"])}
+            new = {**given, "text": _in_order(plain(given["text"]), order)}
         else:
-            new = dict(zip(given, moved(list(given.values())), strict=True))
-        return replace(change, whole={**example, field: new})
+            new = dict(zip(given, _in_order(list(given.values()), order), strict=True))
+        return {**example, field: new}
 
     def place_names(self, count: int) -> Sequence[str]:
         return LETTERS[:count]
@@ -201,3 +201,7 @@ class OptionsSite(ListSite):
         if max(len(row["reply"] or ""), len(row["new_reply"] or "")) <= len("A."):
             found |= {"reply": None, "new_reply": None}
         return found
+
+
+def _in_order(items: Sequence[Any], order: Sequence[int]) -> list[Any]:
+    return [items[at] for at in order]

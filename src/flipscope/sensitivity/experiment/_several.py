@@ -15,9 +15,10 @@ from flipscope.core import Indices, row_keys
 from flipscope.sensitivity.experiment._blocks import Block
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._each_site import EachSite
+from flipscope.sensitivity.experiment._site import Site
 from flipscope.sensitivity.experiment._tensor_site import TensorSite
 from flipscope.sensitivity.experiment._word_site import WordSite
-from flipscope.sensitivity.model import Change, Encoded
+from flipscope.sensitivity.model import Change
 from flipscope.sensitivity.spec import Several
 
 _LOTS_AT_ONCE = 1 << 22
@@ -75,30 +76,31 @@ class SetsBlock(Block):
             yield np.flatnonzero(empty), self.columns[rows, self.bounds[rows, 1] - 1]
 
 
-class SeveralWords(WordSite):
-    def _block(self, encoded: Encoded) -> Block:
-        assert self.several is not None
-        return SetsBlock.of(super()._block(encoded), self.several, self.seed)
+class _OnSets(Site):
+    """Listed before a site of single units, it makes that one's blocks into `SetsBlock`s."""
 
-    def changes(self, block: Any, draws: Draws) -> Sequence[Change]:
-        if draws.edits is not None:
-            return draws.edits
-        owners, singles = block.chosen(draws)
-        splices: list[list[Any]] = [[] for _ in range(len(draws))]
-        for owner, change in zip(owners, super().changes(block, singles), strict=True):
-            splices[owner] += change.splices
-        examples = block.encoded.examples
-        return [Change(examples[row], own) for row, own in zip(draws.rows, splices, strict=True)]
+    def blocks(self, indices: Indices) -> Iterator[Block]:
+        assert self.several is not None
+        return (SetsBlock.of(each, self.several, self.seed) for each in super().blocks(indices))
 
     def appearance(self, block: Block) -> dict[str, Any]:
         return {}
 
+    def layout(self, block: Block) -> dict[str, Any]:
+        return {"grid": None}
 
-class SeveralTokens(TensorSite):
-    def _block(self, encoded: Encoded) -> Block:
-        assert self.several is not None
-        return SetsBlock.of(super()._block(encoded), self.several, self.seed)
 
+class SeveralWords(_OnSets, WordSite):
+    def _changes(self, block: Any, draws: Draws) -> Sequence[Change]:
+        owners, singles = block.chosen(draws)
+        splices: list[list[Any]] = [[] for _ in range(len(draws))]
+        for owner, change in zip(owners, super()._changes(block, singles), strict=True):
+            splices[owner] += change.splices
+        examples = block.encoded.examples
+        return [Change(examples[row], own) for row, own in zip(draws.rows, splices, strict=True)]
+
+
+class SeveralTokens(_OnSets, TensorSite):
     def changed(self, block: Block, draws: Draws, values: Tensor) -> Tensor:
         if not isinstance(block, SetsBlock):
             return super().changed(block, draws, values)
@@ -108,7 +110,8 @@ class SeveralTokens(TensorSite):
         return values
 
     def describe(self, block: Any, draws: Draws) -> dict[str, Any]:
-        (owners, singles), names = block.chosen(draws), super().layout(block).get("position_names")
+        owners, singles = block.chosen(draws)
+        names = TensorSite.layout(self, block)["position_names"]
         sets = np.split(singles.positions, np.searchsorted(owners, np.arange(1, len(draws))))
         listed = [", ".join(names[at] if names else str(at) for at in own) for own in sets]
         return super().describe(block, draws) | {
@@ -116,15 +119,15 @@ class SeveralTokens(TensorSite):
         }
 
     def shown(self, block: Any, draw: Draws, row: dict[str, Any]) -> dict[str, Any]:
-        singles, look = block.chosen(draw)[1], super().appearance(block.single)
-        if look.get("picture"):
-            boxes = [box[1:] for box in look["boxes"] if box[0] in singles.positions]
-            return {"picture": look["picture"], "boxes": boxes}
-        if not look.get("pieces") or self._column_names() or not len(singles):
+        singles = block.chosen(draw)[1]
+        if self.arrangement == "image":
+            return self._pictured(block.single, singles)
+        pieces = TensorSite.appearance(self, block.single).get("pieces")
+        if not pieces or self._column_names() or not len(singles):
             return {}
         new = super().describe(block.single, singles).get("replacement", [None] * len(singles))
         changed, parts = dict(zip(singles.positions.tolist(), new, strict=True)), []
-        for text, position in look["pieces"]:
+        for text, position in pieces:
             if position not in changed:
                 parts.append((text, text))
                 continue
@@ -136,12 +139,6 @@ class SeveralTokens(TensorSite):
 
     def definition(self, block: Any) -> dict[str, Any]:
         return super().definition(block.single)
-
-    def appearance(self, block: Block) -> dict[str, Any]:
-        return {}
-
-    def layout(self, block: Block) -> dict[str, Any]:
-        return {"grid": None}
 
 
 class SeveralEach(SeveralTokens, EachSite):

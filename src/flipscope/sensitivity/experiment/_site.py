@@ -5,13 +5,14 @@ from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from flipscope.core import Indices, row_keys
+from flipscope.runtime import values_of
 from flipscope.sensitivity.experiment._blocks import Block
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.model import Encoded, IndexedData, Model, Units
-from flipscope.sensitivity.spec import PerturbationSpec, Several
+from flipscope.sensitivity.spec import Several, as_perturbation
 
 
 class Site(abc.ABC):
@@ -31,15 +32,24 @@ class Site(abc.ABC):
     """Under `Each`: how many numbers the model gives for each token."""
     unit: str | None = "token"
     """What one position is, unless that is the whole example."""
-    several: Several | None = None
-    """How many of those a draw changes, if not one."""
     keeps_answers = False
     """Whether the result needs the answers of a uniform sample of draws, flips or not."""
 
     def __init__(
-        self, model: Model, data: IndexedData, perturbation: PerturbationSpec, seed: int
+        self, model: Model, data: IndexedData, change: Any, tokens: Any, units: Any, seed: int
     ) -> None:
-        self.model, self.data, self.perturbation, self.seed = model, data, perturbation, seed
+        self.model, self.data, self.seed, self._asked_units = model, data, seed, units
+        self.perturbation = as_perturbation(change, tokens)
+        self.several = change if isinstance(change, Several) else None
+        self._set_up(tokens)
+
+    @abc.abstractmethod
+    def _set_up(self, tokens: Any) -> None:
+        """Settle what a token is, and refuse a model or data that the change doesn't suit."""
+
+    def values(self, encoded: Encoded) -> Tensor:
+        """The input that holds the tokens."""
+        return values_of(encoded.inputs, self.field)
 
     def blocks(self, indices: Indices) -> Iterator[Block]:
         """Those examples, encoded and with their cells marked, in the order given."""
@@ -67,27 +77,23 @@ class Site(abc.ABC):
         """The `perturbation`, `tokens` and `counted` of a result's definition."""
 
     @abc.abstractmethod
+    def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
+        """The columns of the table of flips that say what these draws change."""
+
     def appearance(self, block: Block) -> dict[str, Any]:
-        """The fields of a `Highlight` that show the block's one example."""
+        """The fields of a `Highlight` that show the block's one example, position by position."""
+        return {}
 
     def explicit(self, block: Block, draws: Draws) -> Draws:
         """The draws, with whatever of their changes is best made only once."""
         return draws
 
-    def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
-        """The columns of the table of flips that say what these draws change."""
-        return {}
-
     def others(self, block: Block, draws: Draws) -> list[Any]:
         """Under `Each`: the `Others` that each draw is judged by, or `None` if its output says."""
         return [None] * len(draws)
 
-    def patches(self, block: Block, draw: Draws) -> dict[str, Any]:
-        """The fields of a `ShownFlip` that picture one draw's change."""
-        return {}
-
     def shown(self, block: Block, draw: Draws, row: dict[str, Any]) -> dict[str, Any]:
-        """Fields of a `ShownFlip` that its `row` of the table doesn't give, for a larger unit."""
+        """Fields of a `ShownFlip` that its `row` of the table doesn't give."""
         return {}
 
     def deciding(self, decision: Any) -> Any:

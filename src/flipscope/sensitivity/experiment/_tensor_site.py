@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flipscope.core import Bools, Indices, InputError, row_keys
+from flipscope.core import Bools, InputError, row_keys
 from flipscope.runtime import Batch, apply, fields, sent, values_of, with_values
-from flipscope.sensitivity.experiment import _appearance, _description
+from flipscope.sensitivity.experiment import _appearance
 from flipscope.sensitivity.experiment._blocks import Block, make_block, where_mask
-from flipscope.sensitivity.experiment._context import RowContext
+from flipscope.sensitivity.experiment._context import DataValues, RowContext
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._fields import (
     arguments,
@@ -30,39 +30,26 @@ from flipscope.sensitivity.experiment._hooks import (
     module_name,
     output_of,
 )
-from flipscope.sensitivity.experiment._scales import (
-    own_values,
-    rounded_away,
-    table_units,
-    unequal_columns,
-)
+from flipscope.sensitivity.experiment._scales import rounded_away, table_units, unequal_columns
 from flipscope.sensitivity.experiment._site import Site
-from flipscope.sensitivity.model import Encoded, IndexedData, Model, Units, columns_left_out
+from flipscope.sensitivity.experiment._text_site import as_text
+from flipscope.sensitivity.model import Encoded, Units, columns_left_out, is_text
 from flipscope.sensitivity.spec import (
     Groups,
-    PerturbationSpec,
     Positions,
-    Tokens,
     as_tokens,
     describe,
     describe_setting,
     ungrouped,
 )
 
-_MOST_SYMBOLS = 1 << 20
+_LONGEST_SHOWN = 512
+_Change = Callable[[Tensor], Tensor]
 
 
 class TensorSite(Site):
-    def __init__(
-        self,
-        model: Model,
-        data: IndexedData,
-        perturbation: PerturbationSpec,
-        seed: int,
-        tokens: Tokens | Groups | None,
-        units: str | None,
-    ) -> None:
-        super().__init__(model, data, perturbation, seed)
+    def _set_up(self, tokens: Any) -> None:
+        model, data, perturbation = self.model, self.data, self.perturbation
         if model.readout.edits_only:
             raise InputError(
                 f"{perturbation.name} doesn't suit {model.name}: "
@@ -83,11 +70,7 @@ class TensorSite(Site):
         self.where = [scope.where for scope in scopes if scope.where is not None]
         self.special = any(scope.special for scope in scopes)
         self.module = self._choose_module()
-        self._columns_left_out = (
-            columns_left_out(model.forward, data.schema, perturbation.acts_on)
-            if data.schema
-            else {}
-        )
+        self._columns_left_out = columns_left_out(model.forward, data.schema, perturbation.acts_on)
         self._shapes: dict[Any, int] = {}
         self._positions_first: dict[nn.Module, bool] = {}
 
@@ -96,6 +79,8 @@ class TensorSite(Site):
         field = next((scope.field for scope in scopes if scope.field), None)
         needed = self.module is None or field or self.first.has("input_ids")
         self.field = choose_field(self.first.inputs, field, self._masks) if needed else None
+        self._has_values = bool(self.field) or isinstance(self.first.inputs, Tensor)
+        self._data_values = DataValues(self, self.first)
         if inner is None and self.module is None and self.arrangement == "sequence":
             refuse_channels(model, self.values(self.first))
         self.axis = (self.tokens.axis or 1) if isinstance(self.tokens, Positions) else None
@@ -103,12 +88,7 @@ class TensorSite(Site):
             self.arrangement = "sequence"  # Axis 1, counted from the end.
         elif self.arrangement == "sequence":
             self.axis = 1
-        self._asked_units = units
         self.units = self._choose_units()
-
-    def values(self, encoded: Encoded) -> Tensor:
-        """The input that holds the tokens."""
-        return values_of(encoded.inputs, self.field)
 
     def _choose_module(self) -> nn.Module | None:
         acts_on = self.perturbation.acts_on
@@ -137,54 +117,11 @@ class TensorSite(Site):
                 "Comparable units exist for a loaded model's pixels or embedding block, and for "
                 "the columns of a table of numbers. Use load_model, or units='native'."
             )
-        return table_units(self._table())
+        return table_units(self._data_values.table())
 
     def _is_table(self) -> bool:
-        if (
-            self.module is not None
-            or self.arrangement != "sequence"
-            or self.first.has("attention_mask")
-        ):
-            return False
-        return self.values(self.first).ndim == 2 and self.values(self.first).is_floating_point()
-
-    def _table(self, most: int | None = None) -> Iterator[Tensor]:
-        for indices in self._in_steps(most):
-            yield from map(self.values, self.model.encoder(self.data, indices))
-
-    def _in_steps(self, most: int | None = None) -> Iterator[Indices]:
-        """The examples, or `most` evenly spaced ones, a few million numbers at a time."""
-        step = max(1, (1 << 22) // sum(field.numel() for field in fields(self.first.inputs)))
-        every = np.arange(0, len(self.data), -(-len(self.data) // (most or len(self.data))))
-        return (every[start : start + step] for start in range(0, len(every), step))
-
-    @functools.cached_property
-    def vocabulary(self) -> Tensor:
-        if self.model.vocabulary is not None:
-            return self.model.vocabulary.symbols()
-        found: list[Tensor] = []
-        for indices in self._in_steps():
-            for block in self.blocks(indices):
-                values = self.values(block.encoded).cpu()
-                if self.arrangement == "sequence":
-                    values = values[torch.as_tensor(block.allowed)]
-                found = [torch.cat([*found, values.flatten()]).unique()]
-            if len(found[0]) > _MOST_SYMBOLS:
-                raise InputError(
-                    f"{self.perturbation.name} needs symbols, but the data takes over a "
-                    "million values. Use Gaussian, Mask or Swap."
-                )
-        return found[0]
-
-    @functools.cached_property
-    def column_values(self) -> list[Tensor] | None:
-        """Each column's distinct values, if the data is a table whose columns differ in kind."""
-        first, module = self.values(self.first), self.model.module
-        embeds = module is not None and any(isinstance(m, nn.Embedding) for m in module.modules())
-        plain = self.arrangement == "sequence" and not self.first.has("attention_mask")
-        if embeds or not plain or first.ndim != 2 or self.model.vocabulary is not None:
-            return None
-        return own_values(self._table(), named=bool(self.data.column_names))
+        in_columns = self.module is None and self._data_values.in_columns
+        return in_columns and self.values(self.first).is_floating_point()
 
     def _block(self, encoded: Encoded) -> Block:
         inputs = self.model.placed(arguments(self.model, encoded.inputs, self._masks))
@@ -206,16 +143,13 @@ class TensorSite(Site):
     def _count_columns(self, inputs: Batch) -> int:
         shapes = tuple(field.shape[1:] for field in fields(inputs))
         if shapes not in self._shapes:
+            if self.module is not None and self.module is self.model.embedding and not self._shapes:
+                self._probe(self.module, inputs)
             # The embedding block has a position for each symbol, and then any padding of its own.
-            in_input = self.module is None or self.module is self.model.embedding
-            found = (
-                0
-                if self.module is None or (in_input and self._shapes)
-                else self._probe(self.module, inputs)
-            )
-            self._shapes[shapes] = (
-                self.tokens.count(values_of(inputs, self.field)) if in_input else found
-            )
+            if self.module is None or self.module is self.model.embedding:
+                self._shapes[shapes] = self.tokens.count(values_of(inputs, self.field))
+            else:
+                self._shapes[shapes] = self._probe(self.module, inputs)
         return self._shapes[shapes]
 
     def _probe(self, module: nn.Module, inputs: Batch) -> int:
@@ -240,7 +174,7 @@ class TensorSite(Site):
         real = None
         if encoded.has("attention_mask"):
             real = encoded.field("attention_mask") != 0
-        elif self.field or isinstance(encoded.inputs, Tensor):
+        elif self._has_values:
             symbols, padding = self.values(encoded), self.model.encoder.padding_symbol
             if padding is not None and symbols.ndim == 2 and not symbols.is_floating_point():
                 real = (symbols != padding).cpu().numpy()
@@ -254,35 +188,28 @@ class TensorSite(Site):
                 )
         return np.ones((len(encoded), columns), dtype=bool)
 
-    @contextmanager
-    def apply(self, block: Block, draws: Draws, function: Any) -> Iterator[Encoded]:
-        encoded = block.batch(draws.rows)
-        if self.module is None:
-            values = self.changed(block, draws, self.values(encoded))
-            yield replace(encoded, inputs=with_values(encoded.inputs, self.field, values))
-        else:
-            with self._hooked(self.module, function, functools.partial(self.changed, block, draws)):
-                yield encoded
+    def apply(self, block: Block, draws: Draws, function: Any) -> AbstractContextManager[Encoded]:
+        change = functools.partial(self.changed, block, draws)
+        return self._through(change, self.module, block.batch(draws.rows), function)
 
-    @contextmanager
     def watched(
-        self, encoded: Encoded, watch: Callable[[Tensor], Tensor], function: Any
-    ) -> Iterator[Encoded]:
+        self, encoded: Encoded, watch: _Change, function: Any
+    ) -> AbstractContextManager[Encoded]:
         """Like `apply`, putting the clean tokens through `watch`: symbols as their embeddings."""
         module = self.model.embedding if self.module is None else self.module
+        return self._through(watch, module, encoded, function)
+
+    @contextmanager
+    def _through(
+        self, change: _Change, module: nn.Module | None, encoded: Encoded, function: Any
+    ) -> Iterator[Encoded]:
+        """`change` the input, or else the output of `module` or its like in a copy, rows first."""
         if module is None:
-            values = watch(self.values(encoded))
+            values = change(self.values(encoded))
             yield replace(encoded, inputs=with_values(encoded.inputs, self.field, values))
             return
         if module not in self._positions_first:
             self._probe(module, encoded.inputs)
-        with self._hooked(module, function, watch):
-            yield encoded
-
-    def _hooked(
-        self, module: nn.Module, function: Any, change: Callable[[Tensor], Tensor]
-    ) -> AbstractContextManager[None]:
-        """Put the output of `module`, or of its like in a copy, through `change`, rows first."""
         positions_first = self._positions_first[module]
         if function is not self.model.function:
             module = function.get_submodule(module_name(self.model, module))
@@ -291,7 +218,8 @@ class TensorSite(Site):
             return change(values.transpose(0, 1)).transpose(0, 1).contiguous()
 
         forward, edit = self.model.forward, transposed if positions_first else change
-        return hooked(module, edit, forward.can.calls, continues=forward.can.continues)
+        with hooked(module, edit, forward.can.calls, continues=forward.can.continues):
+            yield encoded
 
     def changed(self, block: Block, draws: Draws, values: Tensor) -> Tensor:
         """`values` with each row's token perturbed."""
@@ -302,17 +230,13 @@ class TensorSite(Site):
             )
         draw_keys = self.keys(block, draws)
         for slot, (present, columns) in enumerate(block.members(draws)):
-            rows, shared, every = (
-                draws.rows[present],
-                draw_keys[present],
-                len(present) == len(draws),
-            )
+            rows, shared = draws.rows[present], draw_keys[present]
+            every = len(present) == len(draws)
             some = values if every else values[present]
             at = sent(columns, values.device)
             keys = sent(row_keys(slot, shared) if slot else shared, values.device)
-            context = RowContext(
-                self, some, at, block.indices[rows], shared, columns - block.lead[rows]
-            )
+            examples, positions = block.indices[rows], columns - block.lead[rows]
+            context = RowContext(self, self._data_values, some, at, examples, shared, positions)
             old = self.tokens.get(some, at)
             new = _like(self.perturbation.given(old.clone(), keys=keys, context=context), old)
             if every:
@@ -322,25 +246,54 @@ class TensorSite(Site):
         return values
 
     def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
-        return _description.of_tokens(self, block, draws)
+        """Tokens of one symbol or number each. A vector or a patch has no short description."""
+        if self.axis is None or not self._has_values:
+            return {}
+        if self._by_position(self.values(block.encoded)).shape != block.allowed.shape:
+            return {}
 
-    def patches(self, block: Block, draw: Draws) -> dict[str, Any]:
-        return _description.patches(self, block, draw)
+        def texts(values: Tensor) -> Any:
+            return _appearance.token_texts(self, block, draws, self._by_position(values))
+
+        values = self.values(block.batch(draws.rows))
+        found = {"original": texts(values)}
+        if self.module is None:
+            found["replacement"] = texts(self.changed(block, draws, values))
+        if self.model.tokenizer is not None:
+            examples = map(self.data.example, block.indices[draws.rows])
+            found["text"] = [as_text(each) if is_text(each) else None for each in examples]
+        return found
+
+    def _by_position(self, values: Tensor) -> Tensor:
+        """[row, position, ...], without the axis of a signal's only channel."""
+        axis = self.axis or 1
+        moved = values.movedim(axis, 1) if abs(axis) < values.ndim else values
+        return moved[..., 0] if moved.shape[2:] == (1,) else moved
+
+    def shown(self, block: Block, draw: Draws, row: dict[str, Any]) -> dict[str, Any]:
+        found = self._pictured(block, draw)
+        if found and self.module is None:
+            clean = self.values(block.batch(draw.rows))
+            both = torch.cat([clean, self.changed(block, draw, clean.clone())])
+            found |= _appearance.patches(self, block, draw, both)
+        return found
+
+    def _pictured(self, block: Block, draws: Draws) -> dict[str, Any]:
+        """If the block's one example is an image: it, and the patches that these draws change."""
+        if self.arrangement != "image" or not self._has_values:
+            return {}
+        found = _appearance.picture(self, block)
+        return found | {"boxes": [box[1:] for box in found["boxes"] if box[0] in draws.positions]}
 
     def definition(self, block: Block) -> dict[str, Any]:
-        perturbation = describe(self.perturbation.given)
         if self.module is None:  # A draw shows whether it takes a vocabulary.
             rows, positions = np.argwhere(block.counted)[:1].T
             self.changed(block, Draws(rows, positions, 0 * rows), self.values(block.batch(rows)))
-        if "vocabulary" in vars(self) and not self.perturbation.deterministic:  # It drew from it.
-            perturbation["vocabulary_size"] = len(self.vocabulary)
-        if vars(self).get("column_values"):
-            perturbation["vocabulary"] = "each column's own values"
+        perturbation = describe(self.perturbation.given) | self._data_values.drawn_from()
         tokens = describe(self.tokens) | {"field": self.field, "special": self.special}
         tokens.pop("module", None)
-        tokens["where"] = describe_setting(
-            self.where[0] if len(self.where) == 1 else self.where or None
-        )
+        where = self.where[0] if len(self.where) == 1 else self.where or None
+        tokens["where"] = describe_setting(where)
         if self.module is not None:
             name = module_name(self.model, self.module) or type(self.module).__name__
             tokens |= {"kind": "embeddings", "module": name}
@@ -358,22 +311,16 @@ class TensorSite(Site):
         return {"perturbation": perturbation, "tokens": tokens, "counted": counted}
 
     def appearance(self, block: Block) -> dict[str, Any]:
-        _, positions, columns = block.entries(np.zeros(1, dtype=np.int64))
-        position_of = dict(zip(columns.tolist(), positions.tolist(), strict=True))
         pieces = self.model.encoder.pieces(self.data.example(int(block.indices[0])))
         if pieces is not None:
+            position_of = _appearance.positions_by_column(block)
             return {"pieces": [(text, position_of.get(c)) for text, c in pieces]}
-        if self.field is None and not isinstance(block.encoded.inputs, Tensor):
-            return {}
-        values = self.values(block.encoded)
-        if self.arrangement == "image":
-            units = self.model.units and self.model.units()
-            return _appearance.picture(self.tokens, values, units, position_of)
-        names = self._column_names()
-        if self.axis is None:
-            return {}
-        values = _description.by_position(values, self.axis)
-        return _appearance.sequence(block, values, names, position_of, self.data.schema)
+        if self._has_values and self.arrangement == "image":
+            return _appearance.picture(self, block)
+        if self._has_values and self.axis is not None and block.allowed.shape[1] <= _LONGEST_SHOWN:
+            values = self._by_position(self.values(block.encoded))
+            return {"pieces": _appearance.sequence(self, block, values, self._column_names())}
+        return {}
 
     def _column_names(self) -> list[str] | None:
         named = self.data.column_names and self.module is None and self.arrangement == "sequence"
@@ -394,11 +341,8 @@ class TensorSite(Site):
         if self.module is model.embedding and model.embedding_caveat:
             row = block.counted.sum(axis=1).argmax(keepdims=True)
             found.append(model.embedding_caveat(model, block.batch(row).inputs))
-        if (
-            model.config is not None
-            and first.has("input_ids")
-            and not (first.has("special_tokens_mask") or self.where or self.special)
-        ):
+        stated = first.has("special_tokens_mask") or self.where or self.special
+        if model.config is not None and first.has("input_ids") and not stated:
             found.append(
                 "Without a tokenizer, special tokens such as [CLS] can't be told from words, and "
                 "are counted. Use load_model(model, processor=tokenizer), or tokenize with "
@@ -407,17 +351,12 @@ class TensorSite(Site):
         if self.arrangement == "image":
             found.append(_appearance.outside_the_grid(self.tokens, self.values(block.encoded)))
         if self.perturbation.sigma:
-            inputs = block.encoded.inputs
-            values = (
-                self.values(block.encoded)
-                if self.module is None
-                else self._output(self.module, inputs)
-            )
+            clean, module = block.encoded, self.module
+            values = self.values(clean) if module is None else self._output(module, clean.inputs)
             found.append(rounded_away(values, self.perturbation.sigma, self.units))
             if self._asked_units is None and self._is_table():
-                found.append(
-                    unequal_columns(self._table(1000), block.allowed[0], self.data.column_names)
-                )
+                table = self._data_values.table(1000)
+                found.append(unequal_columns(table, block.allowed[0], self.data.column_names))
         return [warning for warning in found if warning]
 
 

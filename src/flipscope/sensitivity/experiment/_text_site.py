@@ -1,7 +1,8 @@
 """A change to the example as the user gave it, which is then encoded again."""
 
 import abc
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,10 @@ from flipscope.sensitivity.experiment._blocks import Block, make_block
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._fields import arguments
 from flipscope.sensitivity.experiment._site import Site
-from flipscope.sensitivity.model import Change, Encoded, IndexedData
+from flipscope.sensitivity.model import Change, Encoded, IndexedData, is_chat, text_at
+
+LONGEST_TEXT, _AROUND_AN_EDIT = 16_000, 1000
+"""In characters."""
 
 
 class TextSite(Site):
@@ -21,8 +25,11 @@ class TextSite(Site):
     rewrites = True
 
     @abc.abstractmethod
+    def _changes(self, block: Block, draws: Draws) -> Sequence[Change]: ...
+
     def changes(self, block: Block, draws: Draws) -> Sequence[Change]:
         """Each draw's edit: those that the `draws` hold, if they have been made."""
+        return self._changes(block, draws) if draws.edits is None else draws.edits
 
     def _with_units(
         self, encoded: Encoded, examples: Sequence[Any], counted: Sequence[Any]
@@ -36,12 +43,9 @@ class TextSite(Site):
 
     def _batchable(self, encoded: Encoded) -> Block:
         """The examples as a block whose columns are the model's own tokens."""
-        padded = self.model.encoder.pads and encoded.has("attention_mask")
-        real = (
-            encoded.field("attention_mask") != 0
-            if encoded.has("attention_mask")
-            else np.ones((len(encoded), 1), dtype=bool)
-        )
+        masked = encoded.has("attention_mask")
+        real = encoded.field("attention_mask") != 0 if masked else np.ones((len(encoded), 1), bool)
+        padded = self.model.encoder.pads and masked
         allowed = real if encoded.text is None else encoded.text.part >= 0
         inputs = self.model.placed(arguments(self.model, encoded.inputs, []))
         return make_block(encoded, inputs, real=real, allowed=allowed, groups=None, movable=padded)
@@ -68,3 +72,37 @@ class TextSite(Site):
         if others:
             raise InputError("This model can't take padding, so edited texts can't share one pass.")
         yield edited.batch(np.argsort(places))
+
+    def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
+        changes = self.changes(block, draws) if self.model.encoder.reads_text else ()
+        rows = [_within_bounds(self._in_words(change)) for change in changes]
+        return {name: [row[name] for row in rows] for name in rows[0]} if rows else {}
+
+    def _in_words(self, change: Change) -> dict[str, Any]:
+        """A flip's `text` and `edited_text`, and any other columns that describe it."""
+        old, new = (as_text(text_at(each, change.path)) for each in (change.clean, change.edited()))
+        return {"text": old, "edited_text": new, "part": ".".join(map(str, change.path)) or None}
+
+
+def _within_bounds(row: dict[str, Any]) -> dict[str, Any]:
+    """With an excerpt of a long text, whose flips would otherwise take the square of its length."""
+    old, new, start = row["text"], row["edited_text"], row.get("start")
+    if len(old) <= LONGEST_TEXT:
+        return row
+    if start is None:
+        first = max(len(os.path.commonprefix([old, new])) - _AROUND_AN_EDIT, 0)  # noqa: RUF071
+        kept = slice(first, first + LONGEST_TEXT)
+        return row | {"text": old[kept], "edited_text": new[kept]}
+    first = max(start - _AROUND_AN_EDIT, 0)
+    last = min(start + len(row["original"]) + _AROUND_AN_EDIT, len(old))
+    edited = new[first : last + len(new) - len(old)]
+    return row | {"text": old[first:last], "edited_text": edited, "start": start - first}
+
+
+def as_text(part: Any) -> str:
+    """An example or a part of one, for people."""
+    if is_chat(part):
+        return "\n".join(f"{message['role']}: {message.get('content')}" for message in part)
+    if isinstance(part, Mapping):
+        return "\n".join(f"{name}: {as_text(value)}" for name, value in part.items())
+    return " | ".join(map(as_text, part)) if isinstance(part, list | tuple) else str(part)

@@ -7,14 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flipscope.core import InputError, row_keys
+from flipscope.core import InputError
 from flipscope.sensitivity.experiment._blocks import Block
-from flipscope.sensitivity.experiment._description import of_texts
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._editable import routes_in
 from flipscope.sensitivity.experiment._text_site import TextSite
-from flipscope.sensitivity.model import Change, Encoded, IndexedData, Model, text_at, with_text
-from flipscope.sensitivity.spec import PerturbationSpec, Words, describe
+from flipscope.sensitivity.model import (
+    Change,
+    Encoded,
+    is_chat,
+    is_record,
+    is_text,
+    reading_text,
+    text_at,
+    with_text,
+)
+from flipscope.sensitivity.spec import Words, describe
 
 
 class WholeSite(TextSite):
@@ -23,17 +31,19 @@ class WholeSite(TextSite):
     counted: ClassVar[str]
     unit = None
 
-    def __init__(
-        self, model: Model, data: IndexedData, change: PerturbationSpec, seed: int, tokens: Any
-    ) -> None:
-        super().__init__(model, data, change, seed)
-        self.tokens, self.given = tokens or Words(), change.given
+    def _set_up(self, tokens: Any) -> None:
+        self.tokens, self.given = tokens or Words(), self.perturbation.given
+        if self._needs_text():
+            self.model = reading_text(self.model)
         if not isinstance(self.tokens, Words):
             raise InputError(
-                f"{change.name} changes a whole example, so it takes no {type(tokens).__name__}. "
-                "Leave out tokens=."
+                f"{self.perturbation.name} changes a whole example, so it takes no "
+                f"{type(tokens).__name__}. Leave out tokens=."
             )
         self._check()
+
+    def _needs_text(self) -> bool:
+        return True
 
     @abc.abstractmethod
     def _check(self) -> None:
@@ -49,6 +59,9 @@ class WholeSite(TextSite):
     def example(self, index: int) -> Any:
         return self.model.encoder.example(self.data, index)
 
+    def _framed(self, example: Any) -> Any:
+        return self.model.encoder.framed(example)
+
     def token_space(self) -> Hashable:
         return "examples"
 
@@ -56,39 +69,24 @@ class WholeSite(TextSite):
         examples = list(map(self.example, indices := encoded.indices.tolist()))
         return self._with_units(encoded, examples, list(map(self._ways, examples, indices)))
 
-    def changes(self, block: Block, draws: Draws) -> Sequence[Change]:
-        if draws.edits is not None:
-            return draws.edits
+    def _changes(self, block: Block, draws: Draws) -> Sequence[Change]:
         examples = [(block.encoded.examples or ())[row] for row in draws.rows]
         places = block.indices[draws.rows].tolist(), draws.positions.tolist()
         keys = self.keys(block, draws).view(np.uint64).tolist()
         return list(map(self._change, examples, *places, keys))
 
-    def change_in(self, draw: Draws) -> Change:
-        """One draw's, without encoding its example. Its row is the example's index."""
-        index, position = int(draw.rows[0]), int(draw.positions[0])
-        key = row_keys(self.seed, index, position, draw.repeats).view(np.uint64).item()
-        return self._change(self.example(index), index, position, key)
-
-    def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
-        if not self.model.encoder.reads_text:
-            return {}
-        return of_texts([self._texts(change) for change in self.changes(block, draws)])
-
-    @abc.abstractmethod
-    def _texts(self, change: Change) -> dict[str, Any]:
-        """A flip's `text` and `edited_text`, and any other columns that describe it."""
-
     def definition(self, block: Block) -> dict[str, Any]:
         tokens = {"kind": "examples"}
         return {"perturbation": describe(self.given), "tokens": tokens, "counted": self.counted}
 
-    def appearance(self, block: Block) -> dict[str, Any]:
-        return {}
-
 
 class RewriteSite(WholeSite):
     counted = "each of an example's variants, or its one rewriting"
+
+    def _needs_text(self) -> bool:
+        """Numbers and pictures can be rewritten too. The model reads them as it always does."""
+        first = self.data.example(0)
+        return is_text(first) or is_record(first) or is_chat(first)
 
     def _check(self) -> None:
         if (variants := self.given.variants) is not None and len(variants) != len(self.data):
@@ -128,10 +126,6 @@ class RewriteSite(WholeSite):
                 "that replaces, with tokens=Words(where='first') (--where first)."
             )
         return route
-
-    def _texts(self, change: Change) -> dict[str, Any]:
-        old, new = (text_at(each, change.path) for each in (change.clean, change.whole))
-        return {"text": old, "edited_text": new, "part": change.path}
 
 
 def _is_like(new: Any, example: Any) -> bool:

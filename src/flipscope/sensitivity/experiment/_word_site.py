@@ -10,14 +10,12 @@ import numpy as np
 
 from flipscope.core import InputError
 from flipscope.sensitivity.experiment._blocks import Block
-from flipscope.sensitivity.experiment._description import of_edits
 from flipscope.sensitivity.experiment._draws import Draws
 from flipscope.sensitivity.experiment._editable import Editable, check_words, editable, routes_in
-from flipscope.sensitivity.experiment._text_site import TextSite
-from flipscope.sensitivity.model import Change, Encoded, IndexedData, Model, Splice, text_at
+from flipscope.sensitivity.experiment._text_site import LONGEST_TEXT, TextSite
+from flipscope.sensitivity.model import Change, Encoded, Splice, reading_text, text_at
 from flipscope.sensitivity.spec import (
     Characters,
-    PerturbationSpec,
     Redraw,
     Replace,
     Resample,
@@ -33,10 +31,8 @@ _CACHED_EXAMPLES = 2048
 class WordSite(TextSite):
     """A position is a word's number in the example's editable text, whatever the model."""
 
-    def __init__(
-        self, model: Model, data: IndexedData, edit: PerturbationSpec, seed: int, tokens: Any
-    ) -> None:
-        super().__init__(model, data, edit, seed)
+    def _set_up(self, tokens: Any) -> None:
+        self.model, edit = reading_text(self.model), self.perturbation
         self.tokens = Words() if tokens is None else tokens
         if as_tokens(self.tokens).arrangement != "words":
             raise InputError(
@@ -45,7 +41,7 @@ class WordSite(TextSite):
             )
         self.unit = "character" if isinstance(self.tokens, Characters) else "word"
         self._editable = functools.lru_cache(_CACHED_EXAMPLES)(self._find_words)
-        check_words(self.tokens, data, self._editable)
+        check_words(self.tokens, self.data, self._editable)
         self._edit = edit.given
         if isinstance(edit.given, Replace):
             self._edit = Redraw([edit.given.value])
@@ -78,9 +74,7 @@ class WordSite(TextSite):
         ]
         return self._with_units(encoded, [text.example for text in texts], counted)
 
-    def changes(self, block: Block, draws: Draws) -> Sequence[Change]:
-        if draws.edits is not None:
-            return draws.edits
+    def _changes(self, block: Block, draws: Draws) -> Sequence[Change]:
         sources = [self._editable(index) for index in block.indices[draws.rows].tolist()]
         units = [s.targets[at] for s, at in zip(sources, draws.positions.tolist(), strict=True)]
         # The mentions in a unit share its key, and so get the same alternative.
@@ -99,8 +93,16 @@ class WordSite(TextSite):
             for source, unit in zip(sources, units, strict=True)
         ]
 
-    def describe(self, block: Block, draws: Draws) -> dict[str, Any]:
-        return of_edits(self.changes(block, draws))
+    def _in_words(self, change: Change) -> dict[str, Any]:
+        """Where a draw changes several words, each distinct one is listed, without a `start`."""
+        words = dict.fromkeys(
+            (text_at(change.clean, path)[slice(*span)], new) for path, span, new in change.splices
+        )
+        return super()._in_words(change) | {
+            "original": ", ".join(old for old, _ in words)[:LONGEST_TEXT],
+            "replacement": ", ".join(new for _, new in words if new)[:LONGEST_TEXT],
+            "start": change.splices[0].span[0] if len(change.splices) == 1 else None,
+        }
 
     def definition(self, block: Block) -> dict[str, Any]:
         tokens, edit = describe(self.tokens), self.perturbation

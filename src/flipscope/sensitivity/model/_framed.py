@@ -1,5 +1,6 @@
 """An example with the prompt around it, so that a draw can change that prompt."""
 
+import abc
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,16 @@ Shots = tuple[tuple[Any, Any], ...]
 
 
 @dataclass(frozen=True)
-class Framed:
+class Framed(abc.ABC):
     """A language model reads this in place of its own template and shots."""
 
     example: Any
     template: str
     shots: Shots
+
+    @abc.abstractmethod
+    def message(self) -> str:
+        """The example in its template, without the shots."""
 
     def shows(self, field: str) -> bool:
         """Whether the prompt holds that field of a record."""

@@ -121,8 +121,10 @@ def on_frames(forward: Forward, schema: Schema) -> Forward:
     return _FramesAtLast(forward, schema)
 
 
-def columns_left_out(forward: Forward, schema: Schema, acts_on: str | None) -> dict[str, Bools]:
+def columns_left_out(forward: Forward, schema: Schema | None, acts_on: Any) -> dict[str, Bools]:
     """By reason: the columns that the model doesn't read, or that the change has no meaning for."""
+    if schema is None:
+        return {}
     fitted = set(forward.columns or ())
     unread = [bool(fitted) and fitted <= {*schema.names} and n not in fitted for n in schema.names]
     coded = [at in schema.categories and acts_on != "symbols" for at in range(len(schema.names))]

@@ -100,10 +100,6 @@ class Encoder:
         """The example with its template and shots, if the model reads it in a prompt."""
         return None
 
-    def as_text(self, framed: Framed) -> str:
-        """That prompt, for people."""
-        raise NotImplementedError
-
 
 class Readout:
     """From a model's outputs to what a decision judges."""

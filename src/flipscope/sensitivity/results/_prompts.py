@@ -9,8 +9,9 @@ import pyarrow as pa
 from scipy import special
 
 from flipscope.core import TAIL, Floats, Indices, binomial_interval, finite_or_none
-from flipscope.sensitivity.experiment import Draws, ListSite, ReformatSite
+from flipscope.sensitivity.experiment import ListSite, ReformatSite
 from flipscope.sensitivity.pieces import Ledger
+from flipscope.sensitivity.results._flip_rows import BY_DRAW
 from flipscope.sensitivity.results._labels import Labels
 from flipscope.sensitivity.results._records import FormatResult, PlaceResult
 
@@ -24,7 +25,7 @@ def about_the_prompt(
     answers = answers and answers.filter(np.isin(answers["example"].to_numpy(), examples))
     if not answers:
         return {}
-    answers = answers.sort_by([(name, "ascending") for name in ("example", "position", "repeat")])
+    answers = answers.sort_by(BY_DRAW)
     owner = np.searchsorted(examples, answers["example"].to_numpy())
     if isinstance(site, ListSite):
         return _places(site, answers, ledger.clean(examples)["answer"].take(owner).to_pylist())
@@ -58,13 +59,10 @@ def _places(site: ListSite, answers: pa.Table, clean: list[str]) -> dict[str, An
     The draws leave out the clean order, so that gets its own 1 / n! of the weight.
     """
     rows = answers.to_pylist()
-    draws, chosen, expected = (
-        Counter(row["example"] for row in rows),
-        Counter[int](),
-        Counter[int](),
-    )
+    draws = Counter(row["example"] for row in rows)
+    chosen, expected = Counter[int](), Counter[int]()
     for row, before in zip(rows, clean, strict=True):
-        change = site.change_in(Draws(*np.array([[row["example"]], [0], [row["repeat"]]])))
+        change = site.change_of(row["example"], row["repeat"])
         movable, weight = site.movable(change.clean), 1 / draws[row["example"]] / len(draws)
         unmoved = 1 / math.factorial(movable)
         for answer, order, share in (

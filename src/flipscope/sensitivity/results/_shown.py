@@ -1,5 +1,6 @@
 """A row of the table of flips, with its surroundings, for a report."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,11 @@ def shown(site: Site | None, row: dict[str, Any]) -> ShownFlip:
     if row["edited_text"] is not None and row["start"] is None:
         compare = by_line if _is_an_order(row) else differences
         found["differences"] = compare(row["text"], row["edited_text"])
-    if site is not None and (site.several or not site.unit):
+    if site is not None:
         block = next(site.blocks(np.array([row["example"]])))
         found |= site.shown(block, Draws(*np.array([[0], [row["position"]], [row["repeat"]]])), row)
-    elif site is not None and "differences" not in found:
-        found |= _from_the_data(site, row)
+        if not found.keys() & {"differences", "picture"}:
+            found |= _in_its_place(site.appearance(block).get("pieces", ()), row)
     if found.get("before") is None and (start := row["start"]) is not None:
         found |= _around(row["text"][:start], row["text"][start + len(row["original"]) :])
     if "differences" in found:
@@ -39,14 +40,9 @@ def _is_an_order(row: dict[str, Any]) -> bool:
     return len(names) > 1 and " ".join(names) == row["original"]
 
 
-def _from_the_data(site: Site, row: dict[str, Any]) -> dict[str, Any]:
-    block = next(site.blocks(np.array([row["example"]])))
-    look, position = site.appearance(block), row["position"]
-    if look.get("picture"):
-        boxes = [box[1:] for box in look["boxes"] if box[0] == position]
-        draw = Draws(*np.array([[0], [position], [row["repeat"]]]))
-        return {"picture": look["picture"], "boxes": boxes, **site.patches(block, draw)}
-    pieces = look.get("pieces") or []
+def _in_its_place(pieces: Sequence[tuple[str, int | None]], row: dict[str, Any]) -> dict[str, Any]:
+    """The text on each side of the changed token, among its example's `pieces`."""
+    position = row["position"]
     mine = [place for place, (_, at) in enumerate(pieces) if at == position]
     # The members of a group may lie apart, and then have no one place in the text.
     if not mine or any(at not in (position, None) for _, at in pieces[mine[0] : mine[-1]]):
