@@ -1,7 +1,7 @@
 """From `by=` to the slice of the data that each example belongs to."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ def sliced(data: Any, labels: Any, by: Any, tokens: Any) -> tuple[IndexedData, S
             rest = {key: column for key, column in columns.items() if key != name}
             data = data.drop(columns=name) if is_pandas(data) else rest
     source = IndexedData(data, labels)
-    if "__len__" not in dir(by) or isinstance(by, Mapping) or len(by) != len(source):
+    if not isinstance(by, Sized) or isinstance(by, Mapping) or len(by) != len(source):
         raise InputError(
             f"by= takes a column's name, 'length', or one value for each of the {len(source):,} "
             f"examples; not {by!r:.60}."
@@ -85,8 +85,8 @@ def _columns(data: Any) -> Mapping[str, Any]:
         return {**_columns(data.inputs), **features, **data.kept}
     if isinstance(data, Mapping) or (is_pandas(data) and data.ndim == 2):
         return dict(data.items())
-    if "column_names" in dir(data):  # A hub data set.
-        return {name: data[name] for name in data.column_names}
+    if names := getattr(data, "column_names", None):  # A hub data set.
+        return {name: data[name] for name in names}
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return {name: [row.get(name) for row in data] for name in names}
@@ -118,7 +118,7 @@ def _length(example: Any) -> int:
     if isinstance(example, Mapping):
         mask = example.get("attention_mask")
         return max(map(_length, example.values())) if mask is None else int(sum(mask))
-    return len(example) if "__len__" in dir(example) and np.ndim(example) else 0
+    return len(example) if isinstance(example, Sized) and np.ndim(example) else 0
 
 
 def _words(part: Any) -> int:

@@ -26,7 +26,7 @@ def as_model(model: Any, name: str | None = None, revision: str | None = None) -
     """A loaded model as it is, and any other callable as a bare model."""
     if isinstance(model, Model):
         return model
-    if "_as_model" in dir(type(model)):
+    if hasattr(type(model), "_as_model"):
         return model._as_model()
     if is_pipeline(model):
         # Named, not imported: loading lies above this package.

@@ -57,10 +57,8 @@ def _as_outputs(output: Any) -> Outputs:
     numbers = [number for row in rows for number in row] if vectors else rows
     real = all(isinstance(number, int | float) for number in numbers)
     # A list of whole numbers is an answer, such as a ranking, and its length may vary.
-    if real and (
-        not vectors
-        or (any(isinstance(n, float) for n in numbers) and len(set(map(len, rows))) == 1)
-    ):
+    scores = any(isinstance(number, float) for number in numbers)
+    if real and (not vectors or (scores and len(set(map(len, rows))) == 1)):
         return exact_tensor(rows)
     return as_objects(rows)
 

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -62,11 +62,7 @@ class IndexedData:
             data, own = _without_label(data)
             data = _columns(data)
         self.columns = data if _is_array(data) or isinstance(data, dict) else None
-        self.items = (
-            _Lazy(_rows_of(data), lambda i: _row(data, i))
-            if isinstance(data, dict)
-            else _indexable(data)
-        )
+        self.items = _indexable(data)
         labels = own if labels is None else labels
         self.given_labels: Any = labels.tolist() if is_pandas(labels) else labels
         self.file_bytes: Callable[[int], bytes] | None = getattr(
@@ -161,22 +157,23 @@ class IndexedData:
             for start in range(0, len(self), step):
                 digest.update(_content(_row(self.columns, slice(start, start + step))))
             return digest.hexdigest()
-        count = (
-            len(self) if isinstance(self.items, list | tuple) else min(len(self), _FINGERPRINTED)
-        )
-        read = self.file_bytes or (lambda index: _content(self.example(index)))
-        for index in np.linspace(0, len(self) - 1, count).round().astype(int).tolist():
-            digest.update(read(index))
+        in_memory = isinstance(self.items, list | tuple)
+        count = len(self) if in_memory else min(len(self), _FINGERPRINTED)
+        for content in self._contents(np.linspace(0, len(self) - 1, count).round().astype(int)):
+            digest.update(content)
         return digest.hexdigest()
 
     def hashes(self, indices: Indices) -> list[int]:
         """48 bits of each example's content, which JSON holds exactly."""
-        read = self.file_bytes or (lambda index: _content(self.example(index)))
-        contents = map(read, indices.tolist()) if self.columns is None else self._bytes(indices)
-        return [int.from_bytes(hashlib.blake2b(c, digest_size=6).digest()) for c in contents]
+        digests = (hashlib.blake2b(each, digest_size=6) for each in self._contents(indices))
+        return [int.from_bytes(digest.digest()) for digest in digests]
 
-    def _bytes(self, indices: Indices) -> Iterator[Any]:
-        """Those rows of `columns`, cut out many at a time."""
+    def _contents(self, indices: Indices) -> Iterator[Any]:
+        """Each example's bytes. Rows of `columns` are cut out many at a time."""
+        if self.columns is None:
+            read = self.file_bytes or (lambda index: _content(self.example(index)))
+            yield from map(read, indices.tolist())
+            return
         columns: Any = self.columns if isinstance(self.columns, dict) else {"": self.columns}
         step = max(1, (1 << 24) // len(_content(self.example(0))))
         for part in np.split(indices, range(step, len(indices), step)):
@@ -206,11 +203,8 @@ def as_tensor(values: Any) -> Tensor:
             return torch.from_numpy(values.astype(values.dtype.newbyteorder("="), order="C"))
         tensor = torch.as_tensor(values)
         # Past 2²⁴, float32 would merge neighbouring whole numbers.
-        return (
-            exact_tensor(values)
-            if tensor.is_floating_point() and (tensor.abs() >= 2**24).any()
-            else tensor
-        )
+        too_large = tensor.is_floating_point() and (tensor.abs() >= 2**24).any()
+        return exact_tensor(values) if too_large else tensor
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"Can't make a tensor of an example of type {type(values).__name__} ({error}). Give "
@@ -233,9 +227,8 @@ def is_chat(item: Any) -> bool:
 
 def is_record(item: Any) -> bool:
     """Whether `item` has named fields, among which is a text or a picture."""
-    return isinstance(item, Mapping) and any(
-        isinstance(v, str | Image.Image) for v in item.values()
-    )
+    values = item.values() if isinstance(item, Mapping) else ()
+    return any(isinstance(value, str | Image.Image) for value in values)
 
 
 def _holds_texts(value: Any) -> bool:
@@ -272,9 +265,12 @@ def _indexable(data: Any) -> Any:
         )
     if _is_array(data) and data.ndim == 0:
         raise InputError("The data is a single number. Give [example, position, ...].")
+    if isinstance(data, dict):
+        return _Lazy(_rows_of(data), lambda i: _row(data, i))
     if isinstance(data, DataLoader):
         return _from_loader(data)
-    if {"__len__", "__getitem__"} <= set(dir(data)) and not isinstance(data, IterableDataset):
+    indexable = isinstance(data, Sized) and hasattr(data, "__getitem__")
+    if indexable and not isinstance(data, IterableDataset):
         return data
     if isinstance(data, Iterable):
         return list(data)
@@ -311,9 +307,8 @@ def _from_pandas(table: Any) -> tuple[Any, Any, Any]:
 
 def _look_like_labels(items: Any) -> bool:
     """Whether these pairs of texts are more likely (text, label)."""
-    if not isinstance(items, list | tuple) or not all(
-        is_text(i) and not isinstance(i, str) for i in items
-    ):
+    listed = isinstance(items, list | tuple)
+    if not (listed and all(is_text(item) and not isinstance(item, str) for item in items)):
         return False
     seconds = {second for _, second in items}
     return 2 * len(seconds) <= len(items) and all(len(second.split()) == 1 for second in seconds)
@@ -377,22 +372,14 @@ def _split(item: Any) -> tuple[Any, Any]:
         if not raw:
             chats = [value for value in inputs.values() if is_chat(value)]
             return chats[0] if len(chats) == 1 else inputs, label
-        texts = [name for name, value in inputs.items() if _holds_texts(value)]
-        if "input_ids" not in inputs and texts:
+        if "input_ids" not in inputs and any(map(_holds_texts, inputs.values())):
             return inputs, label
-        if any(
-            (_is_array(value) and value.ndim) or isinstance(value, list)
-            for value in inputs.values()
-        ):
+        if any(isinstance(v, list) or (_is_array(v) and v.ndim) for v in inputs.values()):
             return {name: value for name, value in inputs.items() if name not in raw}, label
         return next(iter(raw.values())) if len(raw) == 1 else inputs, label
-    if (
-        not isinstance(item, list | tuple)
-        or is_text(item)
-        or is_chat(item)
-        or not item
-        or (np.isscalar(item[0]) and not isinstance(item[0], str))
-    ):
+    if not isinstance(item, list | tuple) or not item or is_text(item) or is_chat(item):
+        return item, None
+    if np.isscalar(item[0]) and not isinstance(item[0], str):
         return item, None
     if len(item) == 3 and is_text(item[:2]):
         return tuple(item[:2]), item[2]
@@ -420,10 +407,8 @@ def _content(item: Any) -> bytes:
     if isinstance(item, os.PathLike):
         return ascii(item).encode()
     values = as_tensor(item).cpu().contiguous()
-    return (
-        f"{values.dtype}{values.shape[1:]}".encode()
-        + values.flatten().view(torch.uint8).numpy().tobytes()
-    )
+    header = f"{values.dtype}{values.shape[1:]}".encode()
+    return header + values.flatten().view(torch.uint8).numpy().tobytes()
 
 
 def _for_json(part: Any) -> Any:

@@ -149,7 +149,5 @@ class AllPositions(Forward):
             return self
         forward = self._forward.probed(inputs)
         narrow = forward(self._own, inputs).shape[1:2] == (1,)
-        return AllPositions(forward, True) if narrow and self._takes_targets() else forward
-
-    def _takes_targets(self) -> bool:
-        return "targets" in self._signature.parameters
+        needs_targets = narrow and "targets" in self._signature.parameters
+        return AllPositions(forward, True) if needs_targets else forward

@@ -124,12 +124,11 @@ class Readout:
         """The model and the rule that carry out `decision`. `None` leaves it to the scores."""
         if isinstance(decision, Choices):
             return replace(model, readout=_AfterLastToken()), decision
-        problem = None if model.config is None else model.config.problem_type
-        if decision is None and problem == "multi_label_classification":
+        if decision is not None or (config := model.config) is None:
+            return model, decision
+        if config.problem_type == "multi_label_classification":
             return model, Threshold()
-        if decision is None and (
-            problem == "regression" or (model.config is not None and model.config.num_labels == 1)
-        ):
+        if config.problem_type == "regression" or config.num_labels == 1:
             raise InputError(
                 f"{model.name} has a regression or single-score head, so it isn't clear what a "
                 "changed answer is. Pass decision=Tolerance(within) (--tolerance) for regression, "

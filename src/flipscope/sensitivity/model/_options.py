@@ -6,6 +6,7 @@ from typing import Any
 
 from flipscope.core import InputError
 from flipscope.data import OPTIONS
+from flipscope.runtime import plain
 from flipscope.sensitivity.model._framed import Framed
 
 LETTERS = string.ascii_uppercase
@@ -22,7 +23,7 @@ def options_of(example: Any) -> dict[str, str]:
     if isinstance(given, Mapping):  # Either {"A": ..., "B": ...} or, as in ARC, two lists.
         listed = "text" in given
         keys, given = (given.get("label"), given["text"]) if listed else (given, [*given.values()])
-    texts = given.tolist() if hasattr(given, "tolist") else given
+    texts = plain(given)
     if (
         len(names) > 1
         or not isinstance(texts, list | tuple)

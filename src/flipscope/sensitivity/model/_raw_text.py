@@ -58,9 +58,8 @@ class Application:
     concurrency: int | None = None
 
     def __post_init__(self) -> None:
-        if self.concurrency is not None and (
-            whole_number("concurrency", self.concurrency) > _MOST_CONCURRENCY
-        ):
+        calls = 1 if self.concurrency is None else whole_number("concurrency", self.concurrency)
+        if calls > _MOST_CONCURRENCY:
             raise InputError(
                 f"Each call takes a thread, so keep concurrency to {_MOST_CONCURRENCY}."
             )

@@ -67,47 +67,27 @@ def compared(
 
 
 def _predictions(rows: list[list[Measured]]) -> list[list[float | None]] | None:
-    """For each run of `Several` whose single changes were all tried, on the same examples."""
-    found: list[list[float | None]] = [[None] * len(row) for row in rows]
-    for model, runs in enumerate(zip(*rows, strict=True)):
-        for single in (run for run in runs if run.measurement.definition.draws):
-            own = single.measurement
-            several = {
-                at: m
-                for at, m in enumerate(run.measurement for run in runs)
-                if (amount := m.definition.perturbation.get("several"))
-                and m.definition.perturbation == {**own.definition.perturbation, "several": amount}
-                and "several" not in own.definition.perturbation
-                and m.indices == own.indices
-            }
-            predicted = several and if_independent(list(several.values()), own, single.ledger)
-            for at, value in zip(several, predicted, strict=True):
-                found[at][model] = value
+    by_model = [[(run.measurement, run.ledger) for run in runs] for runs in zip(*rows, strict=True)]
+    found = [list(map(if_independent, (run.measurement for run in row), by_model)) for row in rows]
     return found if any(value is not None for row in found for value in row) else None
 
 
 def population_difference(
-    first: Measurement, second: Measurement, tail: float = TAIL
+    first: Measurement, second: Measurement, tail: float = TAIL, correlation: float = 0.0
 ) -> Interval | None:
     """An interval for first's sensitivity minus second's, on endless examples like theirs.
 
-    It is paired by example where both have rates for shared examples. `tail` is the chance left
-    on each side. There is no interval if either has only one example.
+    It is paired by example where both have rates for shared examples, and otherwise comes from
+    their own intervals and their `correlation`. `tail` is the chance left on each side. There is
+    no interval if either has only one example.
     """
-    if first.population_interval is None or second.population_interval is None:
+    ours, theirs = first.population_interval, second.population_interval
+    if ours is None or theirs is None:
         return None
     if (rates := paired_rates(first, second)) is not None:
         return paired_interval(rates[0], rates[1], tail) if rates.shape[1] > 1 else None
-    return _combined(first, second, 0.0, tail)
-
-
-def _combined(a: Measurement, b: Measurement, correlation: float, tail: float) -> Interval:
-    """The population interval of a - b, from their own 95% ones."""
-    assert a.population_interval and b.population_interval
-    interval = difference_interval(
-        a.sensitivity, a.population_interval, b.sensitivity, b.population_interval, correlation
-    )
-    return stretched(a.sensitivity - b.sensitivity, interval, tail)
+    interval = difference_interval(first.sensitivity, ours, second.sensitivity, theirs, correlation)
+    return stretched(first.sensitivity - second.sensitivity, interval, tail)
 
 
 def stretched(middle: float, interval: Interval, tail: float) -> Interval:
@@ -128,10 +108,9 @@ def _difference(
     interval = difference_interval(
         a.sensitivity, a.interval, b.sensitivity, b.interval, correlation
     )
-    population = population_difference(a, b, tail)
-    if shared and one.evidence.population and a.per_example is None:
-        # `error=` sampled the examples, so only the evidence knows how the models vary together.
-        population = _combined(a, b, one.evidence.population.correlation(*places), tail)
+    # Where `error=` sampled the examples, only the evidence knows how the models vary together.
+    joint = one.evidence.population if shared and a.per_example is None else None
+    population = population_difference(a, b, tail, joint.correlation(*places) if joint else 0.0)
     return Difference(
         perturbation=perturbation,
         first=first,
@@ -163,12 +142,8 @@ def _ranking(
     if not partial and set(higher) in ({first}, {second}):
         return Ranking(first=first, second=second, verdict="holds", more_sensitive=higher)
     higher = more_sensitive(TAIL / comparisons)
-    return Ranking(
-        first=first,
-        second=second,
-        verdict="reverses" if first in higher and second in higher else "undecided",
-        more_sensitive=higher,
-    )
+    verdict: Any = "reverses" if first in higher and second in higher else "undecided"
+    return Ranking(first=first, second=second, verdict=verdict, more_sensitive=higher)
 
 
 def _warnings(rows: list[list[Measured]], names: list[str], sweep: Sequence[Any]) -> list[str]:

@@ -34,11 +34,10 @@ def diffed(old: Measurement, new: Measurement) -> Comparison:
         if ours[name] != theirs[name] and None not in (ours[name], theirs[name])
     ]
     if differing:
+        cure = _UNPAIRED_DATA if differing[0].startswith("data") else ""
         raise InputError(
             f"These results measure different things. They differ in {'; '.join(differing)}. "
-            "Measure one again with the other's settings."
-            + _UNPAIRED_DATA
-            * differing[0].startswith("data")
+            f"Measure one again with the other's settings.{cure}"
         )
     (before, ends), (after, new_ends) = (
         (m.sensitivity, m.interval)

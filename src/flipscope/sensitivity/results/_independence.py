@@ -11,12 +11,21 @@ from flipscope.sensitivity.results._records import Measurement
 _EXAMPLES_AT_ONCE = 64
 
 
-def if_independent(
-    several: Sequence[Measurement], single: Measurement, ledger: Ledger
-) -> list[float]:
-    """For each, the mean chance that a draw holds one of the f units, of n, that flip alone:
+def if_independent(m: Measurement, sweep: Sequence[tuple[Measurement, Ledger]]) -> float | None:
+    """For a run of `Several`, if its model's `sweep` tried each single change on those examples."""
+    alone = dict(m.definition.perturbation)
+    amount = alone.pop("several", None)
+    for single, ledger in sweep if amount else ():
+        own = single.definition
+        if own.draws and own.perturbation == alone and single.indices == m.indices:
+            return max(1 - _unchanged(single, ledger, **amount), 0.0)
+    return None
 
-        1 - (1 - r)^f  at rate r,      1 - C(n - f, k) / C(n, k)  at count k.
+
+def _unchanged(single: Measurement, ledger: Ledger, rate: float = 0, count: int = 0) -> float:
+    """The mean chance that a draw holds none of the f units, of n, that flip alone:
+
+        (1 - r)^f  at rate r,      C(n - f, k) / C(n, k)  at count k.
 
     f is counted in each repeat of each example. Where the flips don't give that, it is their mean.
     """
@@ -31,13 +40,9 @@ def if_independent(
         for table in single._tables()[0][1]:
             owners = np.searchsorted(examples, table["example"].to_numpy())
             np.add.at(flipping, (owners, table["repeat"].to_numpy()), 1)
-
-    def unchanged(rate: float = 0, count: int = 0) -> float:
-        if not count:
-            return float(np.mean((1 - rate) ** flipping))
-        taken, spare = np.minimum(count, units), units - flipping
-        ways = special.gammaln(spare + 1) - special.gammaln((spare - taken + 1).clip(0))
-        every = special.gammaln(units + 1) - special.gammaln(units - taken + 1)
-        return float(np.exp(ways - every).mean())
-
-    return [max(1 - unchanged(**m.definition.perturbation["several"]), 0.0) for m in several]
+    if not count:
+        return float(np.mean((1 - rate) ** flipping))
+    taken, spare = np.minimum(count, units), units - flipping
+    ways = special.gammaln(spare + 1) - special.gammaln((spare - taken + 1).clip(0))
+    every = special.gammaln(units + 1) - special.gammaln(units - taken + 1)
+    return float(np.exp(ways - every).mean())

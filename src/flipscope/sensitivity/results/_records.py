@@ -331,12 +331,7 @@ def in_words(part: dict[str, Any]) -> str:
     for name, value in (settings | part.get("several", {})).items():
         unset = value is None or value is False or (name == "offset" and value == 0)
         if name != "kind" and not unset:
-            text = (
-                in_words(value)
-                if isinstance(value, dict)
-                else f"{value:g}"
-                if isinstance(value, float)
-                else value
-            )
+            text = in_words(value) if isinstance(value, dict) else value
+            text = f"{text:g}" if isinstance(text, float) else text
             words.append(f"{'σ' if name == 'sigma' else name.replace('_', ' ')} = {text}")
     return ", ".join(words)

@@ -43,6 +43,7 @@ def summarise(
     interval, population = evidence.intervals(model)
     noise = evidence.noise[model] if evidence.noise else None
     per_example = None if evidence.per_example is None else evidence.per_example[model]
+    by_position = evidence.per_position
     labels = labels_of(setup, examples, clean["key"])
     right = labels.right(clean["key"])
     graded = not np.isnan(right).all()
@@ -65,17 +66,13 @@ def summarise(
         answer_hashes=hashes(clean["key"]) if discrete else None,
         class_names=list(setup.class_names) if setup.class_names else None,
         per_example=_listed(evidence.per_example, model),
-        per_position=None
-        if evidence.per_position is None
-        else _rates(evidence.per_position[model]),
+        per_position=None if by_position is None else _rates(by_position[model]),
         position_examples=_listed(evidence.position_examples, ...),
         **site.layout(block),
         profile=_listed(evidence.profile, model),
         per_class=by_class(setup, labels, right, per_example),
         sliced_by=by.name if by else None,
-        slices=list(by_slice(by.slices(site.data, examples), evidence, model, right))
-        if by
-        else None,
+        slices=by and list(by_slice(by.slices(site.data, examples), evidence, model, right)),
         **about_the_prompt(ledger, examples, labels, right),
         highlights=[_highlight(ledger, *entry) for entry in evidence.most_sensitive[model].items()],
         flips=int(evidence.flips[model]),
@@ -87,9 +84,7 @@ def summarise(
         answers=_answers(ledger, clean),
         undecided=float(evidence.undecided[model]),
         looks=len(options.stages(len(site.data))),
-        usage=Usage.model_validate(dict(counts))
-        if setup.experiment.model.forward.can.server
-        else None,
+        usage=Usage.model_validate(dict(counts)) if site.model.forward.can.server else None,
         partial=evidence.partial,
         definition=define(setup, block, options, fingerprint),
         engine=EngineUsed(

@@ -59,11 +59,8 @@ def _about_the_run(m: Measurement, evidence: Evidence, stop: BaseException | Non
     if isinstance(stop, ModelUnavailable):
         yield f"Partial, from {m.samples:,} draws on {m.examples:,} examples: {stop}"
     elif m.partial:
-        why = (
-            "the model raised an error"
-            if isinstance(stop, Exception)
-            else "the run was interrupted"
-        )
+        raised = isinstance(stop, Exception)
+        why = "the model raised an error" if raised else "the run was interrupted"
         yield (
             f"Partial: {why}. The {m.samples:,} draws on {m.examples:,} examples are a fair "
             "sample, and the intervals allow for the rest."

@@ -30,7 +30,6 @@ class Characters:
     field: str | None = None
     where: Any = None
     arrangement: ClassVar[str] = "words"
-    stored_as: ClassVar[str] = "characters"
 
     def __post_init__(self) -> None:
         if self.alphabet is None:

@@ -9,8 +9,6 @@ import numpy as np
 from torch import Tensor
 
 from flipscope.runtime import name_of
-from flipscope.sensitivity.spec._decisions import Argmax, Choices, Threshold, Tolerance
-from flipscope.sensitivity.spec._each import Each
 from flipscope.sensitivity.spec._edits import Delete, Recase
 from flipscope.sensitivity.spec._perturbations import (
     Flip,
@@ -22,44 +20,14 @@ from flipscope.sensitivity.spec._perturbations import (
     Swap,
     Uniform,
 )
-from flipscope.sensitivity.spec._same import Same
 from flipscope.sensitivity.spec._several import Several
 from flipscope.sensitivity.spec._substitute import Substitute
-from flipscope.sensitivity.spec._tokens import Embeddings, Groups, Patches, Positions
+from flipscope.sensitivity.spec._tokens import Positions
 from flipscope.sensitivity.spec._typos import Typo
-from flipscope.sensitivity.spec._words import Words
 
-PERTURBATIONS: dict[str, Any] = {
-    "gaussian": Gaussian,
-    "uniform": Uniform,
-    "laplace": Laplace,
-    "resample": Resample,
-    "mask": Mask,
-    "swap": Swap,
-    "flip": Flip,
-    "replace": Replace,
-    "typo": Typo,
-    "delete": Delete,
-    "recase": Recase,
-    "substitute": Substitute,
-}
-_TOKENS = {
-    "positions": Positions,
-    "embeddings": Embeddings,
-    "patches": Patches,
-    "groups": Groups,
-    "words": Words,
-}
-_DECISIONS = {
-    "argmax": Argmax,
-    "choices": Choices,
-    "threshold": Threshold,
-    "tolerance": Tolerance,
-    "same": Same,
-    "each": Each,
-}
-_KINDS = {part: name for name, part in (PERTURBATIONS | _TOKENS | _DECISIONS).items()}
-"""Stored results hold these names, so they never change."""
+_OF_TOKENS = Gaussian, Uniform, Laplace, Resample, Mask, Swap, Flip, Replace
+_EDITS = Typo, Delete, Recase, Substitute
+PERTURBATIONS: dict[str, Any] = {each.__name__.lower(): each for each in (*_OF_TOKENS, *_EDITS)}
 
 _LONGEST_LIST = 64
 
@@ -69,19 +37,22 @@ def describe(part: Any) -> dict[str, Any]:
     if isinstance(part, Several):
         return describe(part.perturbation) | {"several": part.amount}
     own = vars(type(part))  # Nothing is inherited: a subclass is another kind.
-    kind = own.get("stored_as") or name_of(part)
+    kind = name_of(part).lower() if _is_built_in(part) else own.get("stored_as") or name_of(part)
     if "_settings" in own:
         settings = part._settings()
     elif dataclasses.is_dataclass(part):
         settings = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
     else:
-        settings = {k: v for k, v in getattr(part, "__dict__", {}).items() if k[0] != "_"}
+        settings = getattr(part, "__dict__", {})
     if isinstance(part, Positions) and part.axis in (None, 1):
         del settings["axis"]
-    return {
-        **{name: describe_setting(v) for name, v in settings.items()},
-        "kind": _KINDS.get(type(part), kind),
-    }
+    public = {name: describe_setting(v) for name, v in settings.items() if name[0] != "_"}
+    return public | {"kind": kind}
+
+
+def _is_built_in(part: Any) -> bool:
+    """Stored results know those by their classes' names in lower case, so these never change."""
+    return type(part).__module__.startswith(f"{__package__}.")
 
 
 def describe_setting(value: Any) -> Any:
@@ -97,7 +68,7 @@ def describe_setting(value: Any) -> Any:
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if type(value) in _KINDS:  # Such as the tokens within `Groups`.
+    if _is_built_in(value):  # Such as the tokens within `Groups`.
         return describe(value)
     if isinstance(value, slice):
         ends = (value.start, value.stop, value.step)[: 2 if value.step is None else 3]

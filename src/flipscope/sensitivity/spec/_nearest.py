@@ -5,13 +5,13 @@ import math
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
 from flipscope.core import InputError, one_of, whole_number
 from flipscope.data import Examples
-from flipscope.runtime import is_pandas
+from flipscope.runtime import derives_from
 
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _RIVALS = 5
@@ -38,18 +38,15 @@ class Nearest:
     _: KW_ONLY
     similarity: str | None = None
     names: tuple[str, ...] = field(init=False, repr=False)
-    stored_as: ClassVar[str] = "nearest"
 
     def __post_init__(self) -> None:
-        given: Any = (
-            self.documents.inputs if isinstance(self.documents, Examples) else self.documents
-        )
+        given = self.documents.inputs if isinstance(self.documents, Examples) else self.documents
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise InputError(
                 f"Nearest needs a list of documents, not the one {type(given).__name__} "
                 f"{given!r:.60}. To read a file, use flipscope.data.read(path)."
             )
-        if is_pandas(given) and "columns" in dir(given):
+        if derives_from(given, "DataFrame"):
             raise InputError(
                 "Nearest can't tell which column of a table holds the documents. Give that "
                 "column, or zip(titles, texts)."

@@ -3,13 +3,13 @@
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
-from flipscope.core import Indices, InputError, whole_number
+from flipscope.core import Indices, InputError, finite, whole_number
 from flipscope.runtime import exact_tensor
 from flipscope.sensitivity.spec import _random
 
@@ -80,11 +80,7 @@ class Noise:
     deterministic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sigma, numbers.Real) or not 0 <= self.sigma < math.inf:
-            raise InputError(
-                f"sigma is a standard deviation: give a finite number ≥ 0, not {self.sigma!r}."
-            )
-        object.__setattr__(self, "sigma", float(self.sigma))
+        object.__setattr__(self, "sigma", finite("The standard deviation sigma", self.sigma))
 
     def __call__(self, tokens: Tensor, *, keys: Tensor, context: Context) -> Tensor:
         if not tokens.is_floating_point():
@@ -168,6 +164,7 @@ class Resample:
     """
 
     vocabulary: int | Sequence[float] | Tensor | None = None
+    _symbols: Any = field(default=None, init=False, repr=False, compare=False)
     acts_on: ClassVar[str] = "symbols"
     deterministic: ClassVar[bool] = False
 
@@ -177,7 +174,7 @@ class Resample:
         elif self.vocabulary is not None:
             object.__setattr__(self, "_symbols", exact_tensor(self.vocabulary))
             object.__setattr__(self, "vocabulary", torch.as_tensor(self.vocabulary))
-            if not torch.as_tensor(self.vocabulary).numel():
+            if not self._symbols.numel():
                 raise InputError("The vocabulary is empty. Give its size, or at least one symbol.")
 
     def __call__(self, tokens: Tensor, *, keys: Tensor, context: Context) -> Tensor:
@@ -188,7 +185,7 @@ class Resample:
             own = _random.integers(keys.cpu(), sizes[context.positions])
             drawn = torch.cat(columns)[(sizes.cumsum(0) - sizes)[context.positions] + own]
         else:
-            symbols = context.vocabulary if self.vocabulary is None else vars(self)["_symbols"]
+            symbols = context.vocabulary if self.vocabulary is None else self._symbols
             # Drawn where the symbols are: the tokens' device may have no float64.
             drawn = symbols[_random.integers(keys, len(symbols)).to(symbols.device)]
         if drawn.shape != tokens.shape:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import Tensor
 
 from flipscope.core import InputError, ModelUnavailable
@@ -168,8 +167,7 @@ class Same:
         return not self._verdicts[pair][0]
 
     def _answer(self, output: Any) -> Any:
-        if isinstance(output, np.generic | np.ndarray | Tensor):
-            output = output.tolist()
+        output = plain(output)
         if isinstance(output, Mapping):
             output = json_text(_comparable(output))
         if isinstance(output, str):
@@ -182,8 +180,7 @@ class Same:
 
 def _comparable(value: Any, field: str | None = None) -> Any:
     """`value` as plain Python, unless any change at all would move it. `field` is its name."""
-    if isinstance(value, np.generic | np.ndarray | Tensor):
-        value = value.tolist()
+    value = plain(value)
     if isinstance(value, Mapping):
         return {name: _comparable(part, str(name)) for name, part in value.items()}
     if isinstance(value, list | tuple):

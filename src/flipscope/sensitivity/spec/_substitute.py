@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from flipscope.core import InputError
@@ -38,6 +38,8 @@ class Substitute(Edit):
     mapping: Mapping[str, Sequence[str] | str]
     _: KW_ONLY
     everywhere: bool = False
+    _in_upper_case: dict[str, str] = field(init=False, repr=False, compare=False)
+    _most_edges: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.mapping, Mapping) or not self.mapping:
@@ -66,7 +68,7 @@ class Substitute(Edit):
         edges, found = _edges(text), [(0, 0)]
         for at, start in enumerate(edges[:-1]):
             if start >= found[-1][1] and not text[start].isspace():
-                ends = reversed(edges[at + 1 : at + vars(self)["_most_edges"]])
+                ends = reversed(edges[at + 1 : at + self._most_edges])
                 spans = ((start, end) for end in ends if self._is_an_entry(text[start:end]))
                 found += [span for span in [next(spans, None)] if span]
         quote = _OPENING_QUOTE.search(text)  # After one, an apostrophe may close it instead.
@@ -86,9 +88,7 @@ class Substitute(Edit):
 
     def _key(self, written: str) -> str:
         word = _spelling(written)
-        return (
-            word if word in self.mapping else vars(self)["_in_upper_case"].get(word, lowered(word))
-        )
+        return word if word in self.mapping else self._in_upper_case.get(word, lowered(word))
 
     def _bare(self, written: str) -> str:
         """Without the apostrophe of a possessive."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import torch
 from torch import Tensor, nn
 
-from flipscope.core import InputError, unknown, whole_number
+from flipscope.core import InputError, one_of, whole_number
 
 
 class Tokens(Protocol):
@@ -116,8 +116,8 @@ class Patches(_Scope):
         whole_number("The patch size", self.size)
         for start in self._start:
             whole_number("The patch offset", start, minimum=0)
-        if self.layout not in (None, "chw", "hwc", "hw"):
-            raise unknown("layout", self.layout, ["chw", "hwc", "hw"])
+        if self.layout is not None:
+            one_of("layout", self.layout, ["chw", "hwc", "hw"])
 
     @property
     def _start(self) -> tuple[int, int]:
@@ -149,13 +149,9 @@ class Patches(_Scope):
     def get(self, values: Tensor, positions: Tensor) -> Tensor:
         squares = self.pixels(values)[self._squares(values, positions)]
         layout = self._layout(values)
-        return (
-            squares.movedim(-1, 1)
-            if layout == "chw"
-            else squares.squeeze(-1)
-            if layout == "hw"
-            else squares
-        )
+        if layout == "hw":
+            return squares.squeeze(-1)
+        return squares.movedim(-1, 1) if layout == "chw" else squares
 
     def put(self, values: Tensor, positions: Tensor, tokens: Tensor) -> Tensor:
         changed = values.clone()
@@ -168,14 +164,8 @@ class Patches(_Scope):
         return _channels_last(values, self._layout(values))
 
     def _layout(self, values: Tensor) -> str:
-        likely = (
-            "hw"
-            if values.ndim == 3
-            else "hwc"
-            if values.ndim == 4 and values.shape[3] <= 4 < values.shape[1]
-            else "chw"
-        )
-        layout = self.layout or likely
+        channels_last = values.ndim == 4 and values.shape[3] <= 4 < values.shape[1]
+        layout = self.layout or ("hw" if values.ndim == 3 else "hwc" if channels_last else "chw")
         if values.ndim != 1 + len(layout):
             raise InputError(
                 f"Patches needs images with axes {layout!r}, but an example has shape "

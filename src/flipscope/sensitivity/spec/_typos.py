@@ -10,6 +10,8 @@ import regex
 from flipscope.sensitivity.spec._edits import Edit
 from flipscope.sensitivity.spec._words import Span
 
+_AROUND = (0, -1), (0, 1), (-1, 0), (-1, 1), (1, -1), (1, 0)
+
 
 def _neighbours(*keyboards: str) -> dict[str, str]:
     """The keys that touch each key. A row lies half a key to the right of the row above."""
@@ -19,15 +21,7 @@ def _neighbours(*keyboards: str) -> dict[str, str]:
             (r, c): key for r, row in enumerate(rows) for c, key in enumerate(row) if key != "."
         }
         for (r, c), key in keys.items():
-            around = [
-                (r, c - 1),
-                (r, c + 1),
-                (r - 1, c),
-                (r - 1, c + 1),
-                (r + 1, c - 1),
-                (r + 1, c),
-            ]
-            found[key] = "".join(keys.get(place, "") for place in around)
+            found[key] = "".join(keys.get((r + down, c + right), "") for down, right in _AROUND)
     return found
 
 

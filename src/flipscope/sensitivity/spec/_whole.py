@@ -28,8 +28,6 @@ class Rewrite(Whole):
     A text that replaces a record or a chat takes the place of the text that an edit would change.
     """
 
-    stored_as: ClassVar[str] = "rewrite"
-
     def __init__(self, how: Any) -> None:
         self.function, self.variants, self._takes_a_key = None, None, False
         if callable(how):
@@ -48,9 +46,9 @@ class Rewrite(Whole):
         return self.function(example, key=key) if self._takes_a_key else self.function(example)
 
     def _settings(self) -> dict[str, Any]:
-        return (
-            {"function": name_of(self.function)} if self.function else {"variants": self.variants}
-        )
+        if self.function is None:
+            return {"variants": self.variants}
+        return {"function": name_of(self.function)}
 
 
 def _takes_a_key(function: Any) -> bool:
@@ -83,7 +81,6 @@ class Reorder(Whole):
     """
 
     what: str
-    stored_as: ClassVar[str] = "reorder"
 
     def __post_init__(self) -> None:
         if not isinstance(self.what, str):
@@ -99,7 +96,6 @@ class Reformat(Whole):
 
     templates: Sequence[str] | None = None
     deterministic = True
-    stored_as: ClassVar[str] = "reformat"
 
     def __post_init__(self) -> None:
         if self.templates is None:
