@@ -63,7 +63,8 @@ def sliced(data: Any, labels: Any, by: Any, tokens: Any) -> tuple[IndexedData, S
             rest = {key: column for key, column in columns.items() if key != name}
             data = data.drop(columns=name) if is_pandas(data) else rest
     source = IndexedData(data, labels)
-    if not isinstance(by, Sized) or isinstance(by, Mapping) or len(by) != len(source):
+    listed = isinstance(by, Sized) and not isinstance(by, Mapping)
+    if not listed or len(by) != len(source):
         raise InputError(
             f"by= takes a column's name, 'length', or one value for each of the {len(source):,} "
             f"examples; not {by!r:.60}."
@@ -118,7 +119,8 @@ def _length(example: Any) -> int:
     if isinstance(example, Mapping):
         mask = example.get("attention_mask")
         return max(map(_length, example.values())) if mask is None else int(sum(mask))
-    return len(example) if isinstance(example, Sized) and np.ndim(example) else 0
+    sized = isinstance(example, Sized)
+    return len(example) if sized and np.ndim(example) else 0
 
 
 def _words(part: Any) -> int:

@@ -38,7 +38,7 @@ def sequence(
     return pieces
 
 
-def positions_by_column(block: Block) -> dict[int, int]:
+def positions_by_column(block: Block) -> dict[Any, int]:
     """Of the block's one example."""
     _, positions, columns = block.entries(np.zeros(1, dtype=np.int64))
     return dict(zip(columns.tolist(), positions.tolist(), strict=True))
