@@ -243,6 +243,39 @@ def test_a_judge_is_asked_once_about_each_pair_that_differs(is_async):
         fs.measure(application, TEXTS, fs.Delete(), decision=fs.Same(judge=lambda a, b: "no"))
 
 
+def wordy(text: str):
+    city = "Paris" if "France" in text and "not" not in text else "Rome"
+    return city if len(text.split()) == 1 else f"It is {city}"
+
+
+def same_city(one, other):
+    return one.split()[-1] == other.split()[-1]
+
+
+def test_a_judge_says_which_answers_are_right():
+    texts, labels = ["in France", "not in France", "Italy", "a b"], ["Paris", "Paris", "Rome", None]
+    judged, bare = (
+        fs.measure(model, texts, fs.Delete(), decision=decision, labels=labels)
+        for model, decision in (
+            (wordy, fs.Same(judge=same_city)),
+            (lambda texts: [wordy(text).split()[-1] for text in texts], None),
+        )
+    )
+    assert judged.correct == bare.correct == [True, False, True, None]
+    assert judged.flip_table()["effect"].to_pylist() == ["harmful", "helpful"]
+    assert judged.accuracy_after == pytest.approx(bare.accuracy_after)
+    # Two wordings of one answer can't be told from two answers without the judge.
+    assert fs.diff(judged, judged).differences[0].disagreement is None
+
+
+@pytest.mark.parametrize(("labels", "why"), [(["", "x"], "IndexError"), ([[1], [2]], "parts")])
+def test_labels_that_a_judge_cannot_read_cost_only_the_accuracy(labels, why):
+    texts, decision = ["in France", "in Italy"], fs.Same(judge=same_city)
+    with pytest.warns(fs.FlipscopeWarning, match=f"No accuracy.*{why}"):
+        m = fs.measure(wordy, texts, fs.Delete(), decision=decision, labels=labels)
+    assert (m.sensitivity, m.accuracy) == (0.25, None)
+
+
 def test_the_command_line(cli, tmp_path):
     (data := tmp_path / "texts.txt").write_text("\n".join(TEXTS))
     (app := tmp_path / "app.py").write_text(

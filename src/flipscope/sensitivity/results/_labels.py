@@ -1,6 +1,7 @@
 """Which answers the labels call right: accuracy, and the breakdown by class."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import optimize
 
-from flipscope.core import Floats, Indices, some
-from flipscope.sensitivity.pieces import Setup
+from flipscope.core import Floats, Indices, InputError, some
+from flipscope.sensitivity.pieces import Ledger, Setup
 from flipscope.sensitivity.results._records import ClassResult
 from flipscope.sensitivity.spec import answer_key
 
@@ -28,7 +29,7 @@ class Labels:
     """Each example's place among the distinct labels, or -1 if it has none."""
     titles: Sequence[str] = ()
     """Each distinct label, for people."""
-    keys: Sequence[frozenset[str]] | None = None
+    keys: Sequence[set[str]] | None = None
     """For each distinct label, the keys of the answers that are right; `None` if that isn't
     known."""
     warnings: list[str] = field(default_factory=list)
@@ -48,15 +49,15 @@ class Labels:
         return [None if code < 0 else self.titles[code] for code in self.codes[places].tolist()]
 
 
-def labels_of(setup: Setup, examples: Indices, answers: pa.ChunkedArray) -> Labels:
-    """`answers` are the keys of those examples' clean answers."""
+def labels_of(ledger: Ledger, examples: Indices) -> Labels:
+    setup, answers = ledger.setup, ledger.clean(examples)["key"]
     source, readout = setup.experiment.data, setup.experiment.model.readout
     given = source.labels(examples)
     if given is None:
         return Labels(np.full(len(examples), -1))
     given = [None if _is_missing(x) else _whole(x) for x in readout.labels(given, source, examples)]
     if setup.decision.compares:
-        return _as_answers(setup, given, answers)
+        return _as_answers(ledger, examples, given)
     if not setup.decision.classifies:
         codes, distinct = _coded(given)
         return Labels(codes, [_title(label, source.class_names) for label in distinct])
@@ -82,19 +83,40 @@ def by_class(
     ] or None
 
 
-def _as_answers(setup: Setup, given: list[Any], answers: pa.ChunkedArray) -> Labels:
-    """For answers that aren't scores. A label is right if it reads as the answer does."""
-    codes, distinct = _coded(given)
-    titles = [_title(label, setup.experiment.data.class_names) for label in distinct]
-    keys = []
+def _as_answers(ledger: Ledger, examples: Indices, given: list[Any]) -> Labels:
+    """For answers that aren't scores. One is right if it reads as the label does, or if the
+    decision's judge takes it for the same."""
+    decision, (codes, distinct) = ledger.setup.decision, _coded(given)
+    titles = [_title(label, ledger.setup.experiment.data.class_names) for label in distinct]
+    keys, wanted = [], []
     for label, title in zip(distinct, titles, strict=True):
         # A label may be a worked solution, from which the pattern takes the answer.
-        picked = setup.decision.answer([title])[0] if setup.decision.pattern else None
-        keys.append(frozenset(map(answer_key, [label, title] if picked is None else [picked])))
-    if keys and frozenset().union(*keys).isdisjoint(answers.unique().to_pylist()):
+        picked = decision.answer([title])[0] if decision.pattern else None
+        keys.append(set(map(answer_key, [label, title] if picked is None else [picked])))
+        wanted.append(title if picked is None else picked)
+    if keys and (differ := decision.judged_to_differ):
+        unjudged = "No accuracy: the judge is given labels and answers as texts, and"
+        if not all(isinstance(label, str | int | float) for label in distinct):
+            return Labels(codes, titles, None, [f"{unjudged} these labels have several parts."])
+        try:
+            for code, answer, key in _every_answer(ledger, examples, codes):
+                if key not in keys[code] and not differ(wanted[code], answer):
+                    keys[code].add(key)
+        except InputError as error:  # The measurement stands without it.
+            return Labels(codes, titles, None, [f"{unjudged} it failed on those. {error}"])
+    if keys and set().union(*keys).isdisjoint(ledger.clean(examples)["key"].unique().to_pylist()):
         warning = f"No accuracy: no answer is among the labels ({some(sorted(titles))})."
         return Labels(codes, titles, None, [warning])
     return Labels(codes, titles, keys or None)
+
+
+def _every_answer(ledger: Ledger, examples: Indices, codes: Indices) -> Iterator[Any]:
+    """Those to the labelled examples, clean or changed, as (the label's code, answer, key)."""
+    code_of = dict(zip(examples[codes >= 0].tolist(), codes[codes >= 0].tolist(), strict=True))
+    for table in itertools.chain([ledger.clean(examples)], ledger.answers, ledger.flips):
+        for row, side in itertools.product(table.to_pylist(), ("", "new_")):
+            if row["example"] in code_of and row.get(f"{side}key") is not None:
+                yield code_of[row["example"]], row[f"{side}answer"], row[f"{side}key"]
 
 
 def _as_classes(setup: Setup, given: list[Any], answers: pa.ChunkedArray) -> Labels:
@@ -120,7 +142,7 @@ def _as_classes(setup: Setup, given: list[Any], answers: pa.ChunkedArray) -> Lab
         names[n] if names and t == str(n) else t for t, n in zip(titles, numbers, strict=True)
     ]
     warnings = _if_renumbered(codes, numbers, answers.cast(pa.int64()).to_numpy(), names)
-    return Labels(codes, titles, [frozenset([str(number)]) for number in numbers], warnings)
+    return Labels(codes, titles, [{str(number)} for number in numbers], warnings)
 
 
 def _as_sets(given: list[Any], width: int) -> Labels:
@@ -131,7 +153,7 @@ def _as_sets(given: list[Any], width: int) -> Labels:
         warning = f"No accuracy: each label must be a list of {width} zeros and ones."
         return Labels(codes, titles, None, [warning])
     keys = [",".join(str(int(value > 0.5)) for value in label) for label in distinct]
-    return Labels(codes, titles, [frozenset([key]) for key in keys] or None)
+    return Labels(codes, titles, [{key} for key in keys] or None)
 
 
 def _if_renumbered(

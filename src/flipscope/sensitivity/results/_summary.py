@@ -44,10 +44,11 @@ def summarise(
     noise = evidence.noise[model] if evidence.noise else None
     per_example = None if evidence.per_example is None else evidence.per_example[model]
     by_position = evidence.per_position
-    labels = labels_of(setup, examples, clean["key"])
+    labels = labels_of(ledger, examples)
     right = labels.right(clean["key"])
     graded = not np.isnan(right).all()
-    discrete, by = setup.decision.classifies or setup.decision.compares, options.by
+    rule, by = setup.decision, options.by
+    by_equality = (rule.classifies or rule.compares) and not rule.judged_to_differ
     m = Measurement(
         sensitivity=float(evidence.sensitivity[model]),
         interval=interval,
@@ -63,7 +64,7 @@ def summarise(
         examples=len(examples),
         indices=examples.tolist(),
         example_hashes=site.data.hashes(examples),
-        answer_hashes=hashes(clean["key"]) if discrete else None,
+        answer_hashes=hashes(clean["key"]) if by_equality else None,
         class_names=list(setup.class_names) if setup.class_names else None,
         per_example=_listed(evidence.per_example, model),
         per_position=None if by_position is None else _rates(by_position[model]),
@@ -92,7 +93,7 @@ def summarise(
         ),
         warnings=[],
     )
-    if setup.decision.by_position:
+    if rule.by_position:
         m = m.model_copy(update=_of_each_position(m, ledger))
     warnings = [*warnings_about(m, ledger, evidence, model, block, stop), *labels.warnings]
     m = m.model_copy(update={"warnings": warnings})

@@ -79,6 +79,8 @@ class DecisionSpec:
     """Whether the answer is all of a text, up to its wrapping."""
     keyed_part: Callable[[Any], Any] | None = None
     """From a reply to all that matters in it, or to `None` if it lacks that."""
+    judged_to_differ: Callable[[Any, Any], bool] | None = None
+    """Of two answers, if those that aren't equal may still be the same."""
     check_replies: Callable[..., None] = lambda outputs: None
     by_position: Callable[..., Any] | None = None
     """Under `Each`: from (an output, the clean one, the `Others` if known) to a `Compared`."""

@@ -100,6 +100,10 @@ class Same:
     def keyed_part(self) -> Callable[[Any], Any] | None:
         return None if self.key is None else self._part
 
+    @property
+    def judged_to_differ(self) -> Callable[[Any, Any], bool] | None:
+        return None if self.judge is None else self._judged_to_differ
+
     def check_replies(self, outputs: Sequence[Any]) -> None:
         """A key that suits none of the first replies is a mistake, and would measure 0."""
         replies = [output for output in outputs if not notes_on(output).failed]
@@ -141,7 +145,7 @@ class Same:
         ]
 
     def changed(self, outputs: Sequence[Any], answer: Sequence[Any]) -> list[bool]:
-        differ = operator.ne if self.judge is None else self._judged_to_differ
+        differ = self.judged_to_differ or operator.ne
         return [bool(differ(*pair)) for pair in zip(answer, self.answer(outputs), strict=True)]
 
     @functools.cached_property
