@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import Tensor
 
 from flipscope.core import InputError, ModelUnavailable
@@ -101,6 +100,10 @@ class Same:
     def keyed_part(self) -> Callable[[Any], Any] | None:
         return None if self.key is None else self._part
 
+    @property
+    def judged_to_differ(self) -> Callable[[Any, Any], bool] | None:
+        return None if self.judge is None else self._judged_to_differ
+
     def check_replies(self, outputs: Sequence[Any]) -> None:
         """A key that suits none of the first replies is a mistake, and would measure 0."""
         replies = [output for output in outputs if not notes_on(output).failed]
@@ -142,7 +145,7 @@ class Same:
         ]
 
     def changed(self, outputs: Sequence[Any], answer: Sequence[Any]) -> list[bool]:
-        differ = operator.ne if self.judge is None else self._judged_to_differ
+        differ = self.judged_to_differ or operator.ne
         return [bool(differ(*pair)) for pair in zip(answer, self.answer(outputs), strict=True)]
 
     @functools.cached_property
@@ -168,8 +171,7 @@ class Same:
         return not self._verdicts[pair][0]
 
     def _answer(self, output: Any) -> Any:
-        if isinstance(output, np.generic | np.ndarray | Tensor):
-            output = output.tolist()
+        output = plain(output)
         if isinstance(output, Mapping):
             output = json_text(_comparable(output))
         if isinstance(output, str):
@@ -182,8 +184,7 @@ class Same:
 
 def _comparable(value: Any, field: str | None = None) -> Any:
     """`value` as plain Python, unless any change at all would move it. `field` is its name."""
-    if isinstance(value, np.generic | np.ndarray | Tensor):
-        value = value.tolist()
+    value = plain(value)
     if isinstance(value, Mapping):
         return {name: _comparable(part, str(name)) for name, part in value.items()}
     if isinstance(value, list | tuple):
