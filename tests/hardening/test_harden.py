@@ -95,6 +95,10 @@ def test_a_clean_text_is_spread_to_the_positions_of_the_edited_one(bert):
         ("bert", fs.Delete()),
         ("bert", fs.Gaussian(1.0)),
         ("bert", fs.Mask()),
+        ("bert", fs.Several(fs.Typo(), count=2)),
+        ("bert", fs.Several(fs.Mask(), rate=0.3)),
+        ("bert", fs.Rewrite(lambda text: f"very {text}")),
+        ("bert", fs.Rewrite([[f"{word} {text}" for word in WORDS] for text in TEXTS[:15]])),
         ("vit", fs.Gaussian(1.0)),
         ("resnet", fs.Swap()),
     ],
@@ -105,7 +109,7 @@ def test_each_kind_of_change_trains_and_buffers_stay(saved_models, tmp_path, nam
     old, new = weights(saved_models / name), weights(tmp_path)
     moved = {name for name in old if not old[name].equal(new[name])}
     assert moved and not any("running" in name for name in moved)
-    assert len(set(fs.load(tmp_path).comparison.perturbations)) == 2
+    assert len(set(fs.load(tmp_path).comparison.perturbations)) >= 2
 
 
 def test_no_copy_of_an_example_that_judges_is_trained_on():
@@ -135,6 +139,19 @@ def test_only_a_sound_model_that_is_less_sensitive_has_helped(rival, labelled, e
     agreement = _judging.agreement(*((model(bits) > 0).tolist() for model in models))
     verdict, reason = _judging.verdict(comparison, *agreement)
     assert verdict == expected and ("didn't help" in reason) == (expected != "helped")
+
+
+def test_a_lower_sensitivity_that_makes_more_answers_wrong_is_no_help():
+    bits = torch.tensor([[1.0, 1, 1, 1], [-1, -1, -1, -1]] * 10)
+    labels = (bits[:, 0] > 0).long()
+    labels[:4] = 1 - labels[:4]  # These are wrong, and marked by a fifth number that never flips.
+    marked = torch.cat([bits, (torch.arange(20) < 4)[:, None] * 2.0 - 1], dim=1)
+    models = [lambda x: torch.where(x[:, 4] > 0, x[:, :3].prod(1), x[:, :3].sum(1))]
+    models.append(lambda x: x[:, :3].sum(1))
+    tokens = fs.Positions(where=torch.arange(5) < 4)
+    comparison = fs.compare(models, marked, fs.Flip(), tokens=tokens, labels=labels)
+    verdict, reason = _judging.verdict(comparison, 1.0, 1.0)
+    assert verdict == "no-better" and "15.00% to 0.00%" in reason and "95.0% to 80.0%" in reason
 
 
 KILLED = """
@@ -182,6 +199,7 @@ def test_what_it_cannot_use_is_refused_and_nothing_is_overwritten(saved_models, 
         "isn't one": (saved_models / "gpt2", TEXTS, fs.Typo(), tmp_path / "a"),
         "too few": (bert, TEXTS[:3], fs.Typo(), tmp_path / "b"),
         "nothing to change": (bert, TEXTS, fs.Substitute({"absent": ["x"]}), tmp_path / "c"),
+        "rewritten picture": (saved_models / "vit", PICTURES, fs.Rewrite(np.flip), tmp_path / "d"),
     }
     for message, (*arguments, out) in refused.items():
         with pytest.raises(fs.InputError, match=message):

@@ -103,6 +103,11 @@ def harden(
         progress("Preparing", 0, 1)
         trained, held = _judging.split(source, given, seed)
         experiment = Experiment(original, source, perturbation, tokens, units, seed)  # type: ignore[arg-type]
+        if experiment.site.rewrites and not original.encoder.reads_text:
+            raise InputError(
+                "harden can't tell which parts of a rewritten picture have changed. Give a "
+                "perturbation of its patches, such as Gaussian or Mask."
+            )
         things = {
             "the model": original,
             "the data": digest_of_data(source, trained, progress),
@@ -113,10 +118,11 @@ def harden(
         parts = {name: Hasher(thing, own_state=False).hexdigest() for name, thing in things.items()}
         job = _folder.claimed(folder, HardeningJob(parts=parts))
         judged = _judging.subset(source, held, original) if test is None else test
-        sweep = [perturbation, _judging.another(original, perturbation, tokens)]
+        other = _judging.another(original, perturbation, tokens)
+        sweep = [_judging.on_subset(perturbation, held), other]
         judges = given or IndexedData(judged)
         # This also shows now, and not after the training, if the comparison can't be made.
-        budget = affordable([original], judges, sweep[1], tokens, None, None)  # type: ignore[arg-type]
+        budget = affordable([original], judges, other, tokens, None, None)  # type: ignore[arg-type]
         if max_passes is not None:
             budget = Budget(None, DEFAULT_ERROR, max_passes)
         if (folder / RESULT).exists():

@@ -18,6 +18,7 @@ from flipscope.sensitivity import (
     IndexedData,
     Mask,
     Model,
+    Rewrite,
     Typo,
     as_perturbation,
     faults,
@@ -61,6 +62,18 @@ def subset(source: IndexedData, indices: Indices, model: Model) -> Examples:
         class_names=source.class_names,
         source=f"the held-out part of {source.name or 'the data'}",
     )
+
+
+def on_subset(perturbation: Any, held: Indices) -> Any:
+    """Listed variants follow their examples."""
+    if not isinstance(perturbation, Rewrite) or perturbation.variants is None:
+        return perturbation
+    if not len(held):
+        raise InputError(
+            "The variants are those of the training examples, so test= would have none. Leave it "
+            "out, and a fifth of the examples is held out with its variants."
+        )
+    return Rewrite([perturbation.variants[index] for index in held])
 
 
 def another(model: Model, perturbation: Any, tokens: Any) -> Any:
@@ -108,6 +121,11 @@ def verdict(comparison: Comparison, share: float, kappa: float) -> tuple[Any, st
         return "damaged", f"Hardening didn't help: the copy {', and '.join(broken)}."
     if after.sensitivity >= before.sensitivity:
         return "no-better", f"Hardening didn't help: {rates}. Try more steps, or more examples."
+    if (after.accuracy_after or 0) < (before.accuracy_after or 0):
+        return "no-better", (
+            f"Hardening didn't help: {rates}, but the accuracy after a change fell from "
+            f"{before.accuracy_after:.1%} to {after.accuracy_after:.1%}."
+        )
     if (comparison.differences[0].population_interval or (0, 0))[0] > 0:
         return "helped", f"Hardening helped: {rates}."
     return "undecided", (

@@ -47,7 +47,8 @@ class Pairs:
         block = self._block(random)
         rows, cells = np.arange(len(block.indices)), block.counted.sum(axis=1)
         order = np.argsort(random.random(block.counted.shape) + ~block.counted, axis=1)
-        quota = np.ceil(_SHARE_CHANGED * cells).clip(max=_MOST_CHANGES).astype(np.int64)
+        most = _MOST_CHANGES if site.unit else 1  # A whole example is changed once.
+        quota = np.ceil(_SHARE_CHANGED * cells).clip(max=most).astype(np.int64)
         clean = block.batch(rows)
         if site.rewrites:
             yield _aligned(clean, self._edited(block, order, quota, step), site.model.max_length)

@@ -11,8 +11,9 @@ class Hardening(Record):
 
     Attributes:
         verdict: `helped` if the sensitivity is shown to be lower, `undecided` if it is lower but
-            that may be chance, `no-better` if it isn't lower, and `damaged` if the copy is
-            constant, less accurate or, without labels, too unlike the original.
+            that may be chance, `no-better` if it isn't lower or the accuracy after a change fell,
+            and `damaged` if the copy is constant, less accurate or, without labels, too unlike the
+            original.
         reason: The verdict in words.
         comparison: Of the original and the copy, under the trained change and then one other.
         agreement: The share of the unchanged examples to which both give the same answer.
