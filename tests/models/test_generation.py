@@ -218,7 +218,7 @@ def test_reasoning_stays_out_of_the_answer(build, opened, text, answer):
     tokenizer.chat_template += opened
     tokens = tokenizer(text, add_special_tokens=False)["input_ids"]
     greedy = fs.load_model(model, processor=tokenizer, generate=30).forward
-    prompt = tokenizer(greedy.encoder.prompt("a"))["input_ids"]
+    prompt = tokenizer(*greedy.encoder.prompt("a").texts)["input_ids"]
     assert greedy.reply(prompt, tokens, torch.zeros(len(tokens), 2)) == answer
 
 
@@ -280,7 +280,7 @@ def test_generated_letters_are_checked_against_the_labels(build):
     letters = [tf.GPT2Tokenizer.convert_tokens_to_ids(build()[1], letter) for letter in "AB"]
     model, tokenizer = build(sequence_bias=[[[letter], 100.0] for letter in letters])
     loaded = fs.load_model(model, processor=tokenizer, generate=1)
-    prompts = [loaded.encoder.prompt(record) for record in QUESTIONS]
+    prompts = [loaded.encoder.prompt(record).texts[0] for record in QUESTIONS]
     assert "it rained\n\na fine day\nA. yes\nB. no\nAnswer with the letter" in prompts[1]
     said = [generated(model, tokenizer, p[len("<s>user\n") :].split("</s>")[0], 1) for p in prompts]
     result = fs.measure(loaded, QUESTIONS, fs.Typo(), decision=fs.Same("[A-D]"), labels=[0, 1, 0])

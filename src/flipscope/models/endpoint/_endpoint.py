@@ -5,36 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from flipscope.core import Indices, InputError, finite, import_extra, one_of, whole_number
+from flipscope.core import InputError, finite, import_extra, one_of, whole_number
 from flipscope.models.endpoint._address import checked_url, is_openai, key_variable, read_key
 from flipscope.models.endpoint._forward import Requests
-from flipscope.models.endpoint._provenance import Provenance
 from flipscope.models.tasks import (
-    after_turns,
-    as_turns,
-    as_written,
-    chat_in,
-    check_shown,
+    Prompter,
+    ReplyReadout,
     check_template,
     checked_shots,
-    in_frame,
     messages_for,
     needs_scores,
     shots_in_words,
     stop_strings,
-    unframed,
-    written,
 )
-from flipscope.runtime import Outputs
-from flipscope.sensitivity import (
-    Encoded,
-    Framed,
-    IndexedData,
-    Model,
-    RawText,
-    Readout,
-    Same,
-)
+from flipscope.sensitivity import Model, RawText, Same
 
 _LENGTH_FIELDS = ("max_tokens", "max_completion_tokens")
 _OWN_FIELDS = ("model", "messages", "temperature", *_LENGTH_FIELDS, "stream", "n")
@@ -145,9 +129,8 @@ class Endpoint:
 
     def request(self, example: Any) -> dict[str, Any]:
         """The body of the request for one example."""
-        example, template, shots = unframed(example, self.template, self.shots)
-        chat = after_turns(as_turns(shots, template), chat_in(example, template))
-        chat = messages_for(chat, self.system, written(example, template)[0])
+        chat, text, _ = _Prompts(self).in_turns(example)
+        chat = messages_for(chat, self.system, text)
         # A table gives every message all the fields that any of them has, and servers reject nulls.
         messages = [{name: value for name, value in m.items() if value is not None} for m in chat]
         try:
@@ -177,19 +160,12 @@ class Endpoint:
         settings += [shots_in_words(self.shots)] * bool(self.shots)
         encoder, forward = _Prompts(self), Requests(self)
         encoder.description = "chat completions" + f", with {', '.join(settings)}" * bool(settings)
-        readout = _Answers(self.template, Provenance())
-        return Model(self, None, name, None, encoder, forward, readout)
+        return Model(self, None, name, None, encoder, forward, _Answers(encoder, forward))
 
 
-class _Prompts(RawText):
+class _Prompts(Prompter, RawText):
     def __init__(self, endpoint: Endpoint) -> None:
-        self._template, self._shots = endpoint.template, endpoint.shots
-
-    def framed(self, example: Any) -> Framed:
-        return in_frame(example, self._template, self._shots)
-
-    def as_text(self, framed: Framed) -> str:
-        return written(framed.example, framed.template)[0]
+        self.template, self.shots = endpoint.template, endpoint.shots
 
 
 def _as_json(name: str, fields: Any) -> dict[str, Any]:
@@ -199,21 +175,15 @@ def _as_json(name: str, fields: Any) -> dict[str, Any]:
         raise InputError(f"{name} must be a JSON object of names and values: {error}.") from error
 
 
-class _Answers(Readout):
+class _Answers(ReplyReadout):
     description = "the server's reply, without its reasoning"
 
-    def __init__(self, template: str | None, provenance: Provenance) -> None:
-        self.template, self._provenance = template, provenance
-
-    def __call__(self, outputs: Outputs, encoded: Encoded) -> Outputs:
-        check_shown(encoded, self.template)
-        return outputs
-
-    def labels(self, labels: list[Any], data: IndexedData, indices: Indices) -> list[Any]:
-        return as_written(labels, data, indices, self.template)
+    def __init__(self, encoder: Prompter, forward: Requests) -> None:
+        super().__init__(encoder)
+        self._forward = forward
 
     def warnings(self) -> list[str]:
-        return self._provenance.warnings()
+        return self._forward.provenance.warnings()
 
     def deciding(self, model: Model, decision: Any) -> tuple[Model, Any]:
         if needs_scores(decision):
@@ -221,7 +191,6 @@ class _Answers(Readout):
                 f"{type(decision).__name__} needs scores, and an endpoint gives text. Leave out "
                 "decision=, or pass Same(pattern) (--pattern) to pick the answer out of it."
             )
-        assert isinstance(model.forward, Requests)
-        forward = Requests(model.forward.endpoint)
-        readout = _Answers(self.template, forward.provenance)
+        forward = Requests(self._forward.endpoint)
+        readout = _Answers(self.encoder, forward)
         return replace(model, forward=forward, readout=readout), decision or Same()

@@ -8,9 +8,9 @@ from typing import Any
 
 from flipscope.core import InputError
 from flipscope.models.tasks._answers import open_reasoning
-from flipscope.models.tasks._records import Span
 from flipscope.models.tasks._task import TaskOptions
 from flipscope.models.tasks._templates import Message, messages_for
+from flipscope.sensitivity import Span
 
 _MARK = "\U000f0000"
 """Stands for a message, to find where the template puts it."""

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from flipscope.core import Indices, InputError, whole_number
+from flipscope.core import InputError, whole_number
 from flipscope.models.tasks._answers import before_stop, stop_strings
-from flipscope.models.tasks._multiple_choice import PromptReadout, choosing
+from flipscope.models.tasks._multiple_choice import choosing
+from flipscope.models.tasks._prompter import ReplyReadout
 from flipscope.models.tasks._prompts import PromptEncoder
 from flipscope.models.tasks._shots import usual_stops
 from flipscope.models.tasks._task import TaskOptions
 from flipscope.models.tasks._teacher_forcing import TeacherForced, encoder_decoder
-from flipscope.models.tasks._templates import as_written
 from flipscope.models.tasks._text import TextForward, text_model
 from flipscope.models.tasks._trees import trees
 from flipscope.runtime import Outputs, pretrained_in
-from flipscope.sensitivity import Choices, Decision, Encoded, Framed, IndexedData, Model, Same
+from flipscope.sensitivity import Choices, Decision, Encoded, Framed, Model, Same
 
 
 def generation(bare: Model, tokenizer: Any, options: TaskOptions) -> Model:
@@ -55,7 +55,7 @@ def generation(bare: Model, tokenizer: Any, options: TaskOptions) -> Model:
     )
 
 
-class _Text(PromptReadout):
+class _Text(ReplyReadout):
     def __init__(
         self, encoder: PromptEncoder, limit: int, stops: tuple[str, ...], by_template: bool
     ) -> None:
@@ -80,6 +80,3 @@ class _Text(PromptReadout):
         if isinstance(decision, Choices):
             return choosing(model, decision.answers)
         return model, decision or Same()
-
-    def labels(self, labels: list[Any], data: IndexedData, indices: Indices) -> list[Any]:
-        return as_written(labels, data, indices, self.encoder.template)

@@ -16,6 +16,7 @@ from flipscope.models.tasks._answers import (
     open_reasoning,
     without_reasoning,
 )
+from flipscope.models.tasks._causal import padded_on_the_right
 from flipscope.models.tasks._prompts import PromptEncoder
 from flipscope.runtime import (
     Batch,
@@ -117,9 +118,7 @@ class Greedy(Forward):
 
     def prompts(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The ids, padded on the right, and which are real. An empty prompt is a start token."""
-        order = torch.argsort(inputs["attention_mask"] == 0, dim=1, stable=True)
-        ids = inputs["input_ids"].gather(1, order)
-        real = inputs["attention_mask"].gather(1, order) != 0
+        ids, real = padded_on_the_right(inputs)
         ids[~real[:, 0], 0] = self.start[0]
         real[:, 0] = True
         return ids, real

@@ -1,5 +1,10 @@
-"""A language model's pick among each example's own options, by their likelihood."""
+"""A language model's pick among options, by their likelihood.
 
+The options are each example's own, or else the same answers for all. Such answers may be *fixed*:
+the same tokens after every prompt, so that those which start alike share a pass.
+"""
+
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,13 +13,13 @@ import torch
 from torch import Tensor
 
 from flipscope.core import Indices, InputError
-from flipscope.models.tasks._causal import NextToken
+from flipscope.models.tasks._causal import NextToken, padded_on_the_right
+from flipscope.models.tasks._prompter import PromptReadout
 from flipscope.models.tasks._prompts import PromptEncoder
-from flipscope.models.tasks._records import Span
-from flipscope.models.tasks._sharing import Branching, Sharing
-from flipscope.models.tasks._templates import chat_in, check_shown
+from flipscope.models.tasks._sharing import Sharing, common_start
+from flipscope.models.tasks._tokenizing import Prompt
 from flipscope.models.tasks._trees import trees
-from flipscope.runtime import Batch, Outputs, scores_in
+from flipscope.runtime import Batch, scores_in
 from flipscope.sensitivity import (
     LETTERS,
     Argmax,
@@ -23,23 +28,32 @@ from flipscope.sensitivity import (
     Encoded,
     IndexedData,
     Model,
-    Readout,
+    Span,
     lettered,
     options_of,
 )
 
 _NO_TOKEN = -100
+_END_OF_PROMPT = 200
+"""Characters. What follows a prompt can't change its tokens before these."""
 
 
-class PromptReadout(Readout):
-    """What the readouts of a language model share."""
-
-    def __init__(self, encoder: PromptEncoder) -> None:
-        self.encoder = encoder
-
-    def __call__(self, outputs: Outputs, encoded: Encoded) -> Outputs:
-        check_shown(encoded, self.encoder.template)
-        return outputs
+def choosing(
+    model: Model, answers: Sequence[Any], *, fixed: bool = False
+) -> tuple[Model, Decision]:
+    """The model, scoring those `answers` or, without any, each example's own options."""
+    assert isinstance(model.encoder, PromptEncoder)
+    if not fixed and not all(isinstance(answer, str) and answer.strip() for answer in answers):
+        raise InputError(f"With this prompt, Choices takes words, not {list(answers)!r}.")
+    encoder = _WithOptions(model.encoder, answers, fixed)
+    return replace(
+        model,
+        encoder=encoder,
+        forward=_OptionScores(model.function, encoder),
+        readout=PromptReadout(encoder) if fixed else _Pick(encoder),
+        class_names=encoder.names,
+        trees=trees if encoder.causal else None,
+    ), Argmax()
 
 
 class _Pick(PromptReadout):
@@ -51,39 +65,29 @@ class _Pick(PromptReadout):
         return labels if self.encoder.answers else lettered(labels, examples)
 
 
-def choosing(model: Model, answers: Sequence[Any]) -> tuple[Model, Decision]:
-    """The model, scoring those `answers` or, without any, each example's own options."""
-    assert isinstance(model.encoder, PromptEncoder)
-    if not all(isinstance(answer, str) and answer.strip() for answer in answers):
-        raise InputError(f"With this prompt, Choices takes words, not {list(answers)!r}.")
-    encoder = _WithOptions(model.encoder, answers)
-    forward = _OptionScores(model.function, encoder)
-    return replace(
-        model,
-        encoder=encoder,
-        forward=forward,
-        readout=_Pick(encoder),
-        class_names=encoder.names,
-        trees=trees if encoder.causal else None,
-    ), Argmax()
-
-
 class _WithOptions(PromptEncoder):
-    """Adds the options' tokens to the inputs, as [example, 1, option, token].
+    """Adds the options' tokens to the inputs, as [example, 1, option, token], unless they're fixed.
 
     The second axis keeps them from being taken for the prompt's positions, and cut with those.
     """
 
-    def __init__(self, encoder: PromptEncoder, answers: Sequence[str]) -> None:
+    fixed: Sequence[Sequence[int]] = ()
+    """Each answer's tokens, if they are fixed."""
+
+    def __init__(self, encoder: PromptEncoder, answers: Sequence[str], fixed: bool) -> None:
         vars(self).update(vars(encoder))
         self.answers, self.lists_options = answers, bool(answers)
         self.names = list(answers)
         """Of the scores. For examples' own options, the first data to be read decides how many."""
-        # Tokenizers join a space to the word after it, so the option brings that space.
-        self.template = self.template and self.template.rstrip(" ")
-
-    def _in_its_terms(self, template: str) -> str:
-        return template.rstrip(" ")
+        if fixed:
+            pairs = self.template is not None and self.template.count("{}") == 2
+            self.fixed = self.prompt(("a", "a") if pairs else "a").options
+            self.max_length = min(self.max_length, self.longest - max(map(len, self.fixed)) + 1)
+            if not all([*answers, *self.fixed]) or len(set(self.fixed)) < len(answers):
+                raise InputError(
+                    f"The tokenizer can't tell the choices {self.names} apart, or finds one empty. "
+                    "Reword them."
+                )
 
     def prepare(self, data: IndexedData) -> None:
         if not self.names:
@@ -91,36 +95,64 @@ class _WithOptions(PromptEncoder):
             self.names += LETTERS[:most]
 
     def __call__(self, data: IndexedData, indices: Indices) -> Iterator[Encoded]:
+        if self.fixed:
+            yield from super().__call__(data, indices)
+            return
         self.prepare(data)
-        options = [self._tokens(data.example(index)) for index in indices]
-        longest = max(len(ids) for own in options for ids in own)
-        table = torch.full((len(indices), 1, len(self.names), longest), _NO_TOKEN)
-        for row, own in zip(table, options, strict=True):
-            for line, ids in zip(row[0], own, strict=False):
-                line[: len(ids)] = torch.tensor(ids)
-        # Each prompt leaves room for its own options, so that its tokens don't depend on others.
-        self._room = [max(map(len, own)) - 1 if self.causal else 0 for own in options]
-        for encoded in super().__call__(data, indices):
-            assert isinstance(encoded.inputs, Mapping)
-            yield replace(encoded, inputs={**encoded.inputs, "options": table})
+        examples = [data.example(index) for index in indices]
+        prompts = [self.prompt(example) for example in examples]
+        options = [p.options for p in prompts] if self.causal else [*map(self._targets, examples)]
+        encoded, table = self._encoded(indices, prompts), _table(options, len(self.names))
+        assert isinstance(encoded.inputs, Mapping)
+        yield replace(encoded, inputs={**encoded.inputs, "options": table[:, None]})
 
-    _room: Sequence[int] = ()
+    def prompt(self, example: Any) -> Prompt:
+        prompt = super().prompt(example)
+        (text,) = prompt.texts
+        closing = text[max((end for _, end in prompt.spans), default=len(text)) :]
+        # Tokenizers join a space to the word after it, so the template's last are the option's.
+        end = len(text) - len(closing) + len(closing.rstrip(" "))
+        if not self.causal:
+            return replace(prompt, texts=[text[:end]])
+        # An option is a new word, so it needs a space unless the template has made room for it.
+        space = "" if prompt.chat or closing[-1:].isspace() else " "
+        options = self._options(example)
+        joined = [text + space * (not option[:1].isspace()) + option for option in options]
+        prompt = replace(prompt, texts=joined[:1], options=self._tokens_after(end, joined))
+        if self.fixed and prompt.chat:
+            raise InputError(
+                "Choices after a chat are scored as the start of the model's reply. Load the model "
+                "with generate=1 (--generate 1)."
+            )
+        if self.fixed and prompt.options != self.fixed:
+            raise InputError(
+                f"After the prompt {text[-30:]!r}, the tokenizer cuts the choices otherwise than "
+                "after other prompts. End every template with fixed words, as in '{}\\nAnswer:'."
+            )
+        return prompt
+
+    def _tokens_after(self, end: int, joined: list[str]) -> list[tuple[int, ...]]:
+        """Each text's tokens, without those that all of them share before the character `end`."""
+        start = max(0, end - _END_OF_PROMPT)
+        found = self.tokenizer(
+            [text[start:] for text in joined],
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        shared = len(functools.reduce(common_start, found["input_ids"]))
+        count = sum(start + stop <= end for _, stop in found["offset_mapping"][0][:shared])
+        return [tuple(ids[count:]) for ids in found["input_ids"]]
+
+    def _targets(self, example: Any) -> list[list[int]]:
+        """For a decoder. What ends an answer is left out, as it is for a causal model."""
+        targets = self.tokenizer(text_target=list(self._options(example)))["input_ids"]
+        return [ids[:-1] if ids[-1] == self.tokenizer.eos_token_id else ids for ids in targets]
 
     def _in_a_chat(self, chat: Sequence[Any], text: str, spans: list[Span]) -> tuple[str, Any]:
         prompt, spans = super()._in_a_chat(chat, text, spans)
-        return prompt + self._before_the_answer(chat).rstrip(" "), spans
-
-    def _before_the_answer(self, chat: Sequence[Any]) -> str:
         assert self.chat_template is not None
-        return self.chat_template.before_the_answer(chat) if self.causal else ""
-
-    def tokenized(self, text: Any) -> dict[str, Any]:
-        usual, (room, *self._room) = self.max_length, self._room or [0]
-        self.max_length = min(usual, self.longest - room)
-        try:
-            return super().tokenized(text)
-        finally:
-            self.max_length = usual
+        return prompt + (self.chat_template.before_the_answer(chat) if self.causal else ""), spans
 
     def _options(self, example: Any) -> Sequence[str]:
         options = self.answers or list(options_of(example).values())
@@ -131,82 +163,98 @@ class _WithOptions(PromptEncoder):
             )
         return options
 
-    def _tokens(self, example: Any) -> list[list[int]]:
-        options = self._options(example)
-        if not self.causal:
-            targets = self.tokenizer(text_target=list(options))["input_ids"]
-            # Only what ends an answer is left out, so that it is scored as a causal model's is.
-            return [ids[:-1] if ids[-1] == self.tokenizer.eos_token_id else ids for ids in targets]
-        # An option is tokenized as it is after the prompt's last characters.
-        prompt = self.prompt(example)
-        end, spaced = prompt[-40:], not prompt[-1:].isspace()
-        if prompt.chat:
-            spaced = self._before_the_answer(chat_in(example, self.template)).endswith(" ")
-        joined = self.tokenizer(
-            [end + " " * spaced + option for option in options],
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-        )
-        return [
-            [token for token, (_, stop) in zip(ids, spans, strict=True) if stop > len(end)]
-            or ids[-1:]
-            for ids, spans in zip(joined["input_ids"], joined["offset_mapping"], strict=True)
-        ]
-
     def token_space(self) -> Any:
         return super().token_space(), self.lists_options
 
 
-class _OptionScores(Branching):
-    """Each option's log-probability after the prompt, in one pass for each."""
+class _OptionScores(NextToken):
+    """Each option's log-probability after the prompt."""
 
     def __init__(self, function: Callable[..., Any], encoder: _WithOptions) -> None:
         super().__init__(function)
-        self._encoder, self._logits = encoder, NextToken(function).logits
+        self._encoder, self._shared_passes = encoder, _starting_alike(encoder.fixed)
 
     @property
     def can(self) -> Capabilities:  # type: ignore[override]
-        causal = self._encoder.causal
-        calls = len(self._encoder.names) if causal else 1
-        return Capabilities(calls=calls, shows_rows=False, continues=not causal)
+        causal, fixed = self._encoder.causal, bool(self._encoder.fixed)
+        calls = len(self._passes()) if causal else 1
+        return Capabilities(calls=calls, shows_rows=fixed, continues=not causal)
 
-    def __call__(self, function: Callable[..., Any], inputs: Batch) -> Tensor:
-        assert isinstance(inputs, Mapping)
-        ids, mask, options = inputs["input_ids"], inputs["attention_mask"], inputs["options"][:, 0]
-        read = None
-        if not self._encoder.causal:
-            read = function.get_encoder()(input_ids=ids, attention_mask=mask)  # type: ignore[attr-defined]
-        scores = []
-        for option in options.unbind(dim=1):
-            option = option[:, : max(1, int((option >= 0).sum(dim=1).max()))].contiguous()
-            if read is None:
-                chances = self._after(function, ids, mask.sum(dim=1).clamp(min=1), option)
+    def _passes(self) -> list[list[int]]:
+        """The numbers of the options that each pass scores. It reads the first of them."""
+        return self._shared_passes or [[number] for number in range(len(self._encoder.names))]
+
+    def __call__(self, function: Any, inputs: Batch) -> Tensor:
+        options, scores = self._options(inputs), {}
+        ids, real = padded_on_the_right(inputs)
+        given, causal = {"attention_mask": real.long()}, self._encoder.causal
+        if not causal:
+            given["encoder_outputs"] = function.get_encoder()(input_ids=ids, **given)
+        for numbers in self._passes():
+            read = options[:, numbers[0]]
+            read = read[:, : max(1, int((read >= 0).sum(dim=1).max()))].contiguous()
+            if causal:
+                logits = self._before_each(function, ids, real.sum(dim=1).clamp(min=1), read)
             else:
-                output = function(encoder_outputs=read, attention_mask=mask, labels=option)
-                chances = _picked(scores_in(output), option)
-            scores.append(chances)
-        return _without_absent(torch.stack(scores, dim=1), options)
+                logits = scores_in(function(**given, labels=read))
+            chances = logits.float().log_softmax(dim=2)
+            scores |= {number: _total(chances, options[:, number]) for number in numbers}
+        return _without_absent(torch.stack([scores[n] for n in sorted(scores)], dim=1), options)
 
-    def room(self, inputs: Any) -> tuple[int, int]:
-        return inputs["options"].shape[2:]
+    def _before_each(self, function: Any, ids: Tensor, lengths: Tensor, option: Tensor) -> Tensor:
+        """The logits before each of the option's tokens. No pass is needed over its last."""
+        width = max(ids.shape[1], int((lengths + (option >= 0).sum(dim=1)).max()) - 1)
+        columns = lengths[:, None] + torch.arange(option.shape[1], device=ids.device)
+        longer = torch.cat([ids, torch.zeros_like(option)], dim=1)
+        longer = longer.scatter(1, columns, option.clamp(min=0))[:, :width].contiguous()
+        return self.logits(function, longer, columns.clamp(max=width) - 1)
+
+    def room(self, inputs: Any) -> Any:
+        return self._options(inputs).shape[1:]
 
     def shared(self, tree: Sharing, prompts: Any, inputs: Any, expected: Any) -> tuple[Any, int]:
-        options = inputs["options"][:, 0]
+        options = self._options(inputs)
         tokens = [
             [[token for token in ids if token >= 0] for ids in own] for own in options.tolist()
         ]
         return _without_absent(tree.likelihoods(prompts, tokens), options), 0
 
-    def _after(self, function: Any, ids: Tensor, lengths: Tensor, option: Tensor) -> Tensor:
-        sizes, last = (option >= 0).sum(dim=1), option.shape[1]
-        ends = lengths + (sizes - 1).clamp(min=0)
-        columns = torch.arange(max(int(ends.max()), ids.shape[1], last), device=ids.device)
-        given = option.gather(1, (columns - lengths[:, None]).clamp(0, last - 1)).clamp(min=0)
-        prompt = ids[:, columns.clamp(max=ids.shape[1] - 1)]
-        logits = self._logits(function, prompt.where(columns < lengths[:, None], given), ends, last)
-        # Those logits end where each option does, so the options are aligned on the right too.
-        places = columns[:last] - (last - sizes)[:, None]
-        return _picked(logits, option.gather(1, places.clamp(min=0)).where(places >= 0, _NO_TOKEN))
+    def _options(self, inputs: Any) -> Tensor:
+        """[example, option, token]."""
+        if not (fixed := self._encoder.fixed):
+            return inputs["options"][:, 0]
+        ids = inputs["input_ids"]
+        return _table([fixed], len(fixed)).to(ids.device).expand(len(ids), -1, -1)
+
+
+def _starting_alike(options: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The fewest groups in which each option, but for its last token, is a start of the first.
+
+    >>> _starting_alike([(1,), (2, 3), (2, 4, 5), (6, 7)])
+    [[2, 1, 0], [3]]
+    """
+    groups: dict[Sequence[int], list[int]] = {}
+    for number in sorted(range(len(options)), key=lambda number: -len(options[number])):
+        stem = options[number][:-1]
+        first = next((other for other in groups if other[: len(stem)] == stem), stem)
+        groups.setdefault(first, []).append(number)
+    return list(groups.values())
+
+
+def _table(options: Sequence[Sequence[Sequence[int]]], count: int) -> Tensor:
+    """[example, option, token], with room for `count` options."""
+    longest = max(1, *(len(ids) for own in options for ids in own))
+    table = torch.full((len(options), count, longest), _NO_TOKEN)
+    for row, own in zip(table, options, strict=True):
+        for line, ids in zip(row, own, strict=False):
+            line[: len(ids)] = torch.tensor(ids)
+    return table
+
+
+def _total(chances: Tensor, tokens: Tensor) -> Tensor:
+    """The sum of those tokens' log-probabilities, from [example, token, vocabulary]."""
+    tokens = tokens[:, : chances.shape[1], None].to(chances.device)
+    return chances.gather(2, tokens.clamp(min=0)).where(tokens >= 0, 0).sum(dim=(1, 2))
 
 
 def _without_absent(scores: Tensor, options: Tensor) -> Tensor:
@@ -214,12 +262,3 @@ def _without_absent(scores: Tensor, options: Tensor) -> Tensor:
     scores, absent = scores.to(options.device), options[:, :, 0] < 0
     lowest = scores.masked_fill(absent, 0).amin(dim=1, keepdim=True)
     return torch.where(absent, lowest.detach() - 1, scores)
-
-
-def _picked(logits: Tensor, tokens: Tensor) -> Tensor:
-    """The sum of those tokens' log-probabilities."""
-    tokens = tokens.to(logits.device)
-    losses = torch.nn.functional.cross_entropy(
-        logits.float().flatten(0, 1), tokens.flatten(), ignore_index=_NO_TOKEN, reduction="none"
-    )
-    return -losses.view_as(tokens).sum(dim=1)

@@ -5,7 +5,8 @@ from typing import Any
 
 from flipscope.core import InputError
 from flipscope.models.tasks._causal import NextToken
-from flipscope.models.tasks._multiple_choice import PromptReadout, choosing
+from flipscope.models.tasks._multiple_choice import choosing
+from flipscope.models.tasks._prompter import PromptReadout
 from flipscope.models.tasks._prompts import PromptEncoder
 from flipscope.models.tasks._task import TaskOptions
 from flipscope.models.tasks._templates import fields_of
@@ -26,6 +27,7 @@ def next_token(bare: Model, tokenizer: Any, options: TaskOptions) -> Model:
 class _TokenReadout(PromptReadout):
     classifies = False
     description = "next token"
+    encoder: PromptEncoder
 
     def answer_name(self, answer: int) -> str:
         return repr(self.encoder.tokenizer.decode([answer]))
@@ -45,15 +47,5 @@ class _TokenReadout(PromptReadout):
         choices = decision.answers if isinstance(decision, Choices) else None
         if choices is None or not all(isinstance(answer, str) for answer in choices):
             return replace(model, class_names=None), decision or Argmax()
-        if not choices or self.encoder.chat or fields_of(self.encoder.template):
-            return choosing(model, choices)
-        words = [str(answer) for answer in choices]
-        encoder, answers = self.encoder.followed_by(words)
-        forward = NextToken(model.function, answers)
-        return replace(
-            model,
-            encoder=encoder,
-            forward=forward,
-            readout=PromptReadout(self.encoder),
-            class_names=words,
-        ), Argmax()
+        ends_alike = not self.encoder.chat and not fields_of(self.encoder.template)
+        return choosing(model, choices, fixed=bool(choices) and ends_alike)

@@ -18,6 +18,7 @@ from flipscope.models.tasks._answers import needs_scores
 from flipscope.models.tasks._batches import batches_by_length
 from flipscope.models.tasks._task import TaskOptions
 from flipscope.models.tasks._text import text_model
+from flipscope.models.tasks._tokenizing import numbers
 from flipscope.runtime import Outputs, as_objects, find_module
 from flipscope.sensitivity import (
     Capabilities,
@@ -91,9 +92,8 @@ class _Questions(RawText):
             [texts[0]], [texts[1]], return_offsets_mapping=True, verbose=False
         )
         whole = {name: np.array(values[0], dtype=np.int64) for name, values in encoding.items()}
-        inside = np.array([sequence == side for sequence in encoding.sequence_ids(0)], dtype=bool)
-        words = [-1 if word is None else word for word in encoding.word_ids(0)]
-        whole["word"] = np.where(inside, words, -1)
+        inside = numbers(encoding.sequence_ids(0)) == side
+        whole["word"] = np.where(inside, numbers(encoding.word_ids(0)), -1)
         columns, room = np.flatnonzero(inside), self.max_length - int((~inside).sum())
         if len(columns) <= room:
             yield whole

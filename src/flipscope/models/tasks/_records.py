@@ -7,9 +7,7 @@ from typing import Any
 from flipscope.core import InputError, some
 from flipscope.data import OPTIONS, PASSAGES, TEMPLATE_FIELD
 from flipscope.runtime import plain
-from flipscope.sensitivity import LETTERS, options_of
-
-Span = tuple[int, int]
+from flipscope.sensitivity import LETTERS, Span, options_of
 
 
 def usual_template(record: Mapping[str, Any], *, lists_options: bool) -> str:

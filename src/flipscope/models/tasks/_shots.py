@@ -1,14 +1,14 @@
-"""Worked examples before the one that is asked: as turns of a chat, or in one text."""
+"""Worked examples before the one that is asked, and where a model would begin another."""
 
 import hashlib
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from flipscope.core import InputError
 from flipscope.data import TEMPLATE_FIELD, Examples
-from flipscope.models.tasks._templates import Message, next_shot, written
-from flipscope.sensitivity import LETTERS, Shots, is_record, is_text, lettered, options_of
+from flipscope.sensitivity import Shots, is_record, is_text
 
 
 def checked_shots(given: Any) -> Shots:
@@ -34,33 +34,6 @@ def shots_in_words(shots: Shots) -> str:
     return f"{len(shots):,} shots (hash {digest})"
 
 
-def as_turns(shots: Shots, template: str | None, lists_options: bool = True) -> list[Message]:
-    return [
-        {"role": role, "content": content}
-        for shot in _written(shots, template, lists_options)
-        for role, content in zip(("user", "assistant"), shot, strict=True)
-    ]
-
-
-def with_shots(
-    example: Any, template: str | None, shots: Shots, lists_options: bool
-) -> tuple[str, list[tuple[int, int]]]:
-    r"""`written`, after the shots. The template's opening paragraphs come once, before them.
-
-    >>> with_shots("b", "Rate it.\n\nQ: {}\nA:", (("a", "yes"),), True)
-    ('Rate it.\n\nQ: a\nA: yes\n\nQ: b\nA:', [(26, 27)])
-    """
-    text, spans = written(example, template, lists_options=lists_options)
-    before = re.split(rf"\{{\}}|{TEMPLATE_FIELD}", template or "")[0]
-    opening = len("".join(before.rpartition("\n\n")[:2]))
-    worked = "".join(
-        f"{asked[opening:]}{' ' * (not asked[-1:].isspace())}{answer}\n\n"
-        for asked, answer in _written(shots, template, lists_options)
-    )
-    moved = [(start + len(worked), end + len(worked)) for start, end in spans]
-    return text[:opening] + worked + text[opening:], moved
-
-
 def usual_stops(template: str | None, shots: Shots) -> tuple[str, ...]:
     """For a base model, which would go on to write another example."""
     answers = "".join(str(answer) for _, answer in shots)
@@ -68,12 +41,18 @@ def usual_stops(template: str | None, shots: Shots) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*ends, *(next_shot(template) if template else ())]))
 
 
-def _written(shots: Shots, template: str | None, lists_options: bool) -> Sequence[tuple[str, str]]:
-    """An answer that names an option becomes its letter, or its text if that is what is scored."""
-    found, letters = [], lettered([answer for _, answer in shots], [each for each, _ in shots])
-    for (example, answer), letter in zip(shots, letters, strict=True):
-        options = dict(zip(LETTERS, options_of(example).values(), strict=False))
-        if options and letter in options and not (lists_options and answer == options[letter]):
-            answer = letter if lists_options else options[letter]
-        found.append((written(example, template, lists_options=lists_options)[0], str(answer)))
-    return found
+def next_shot(template: str) -> tuple[str, ...]:
+    r"""Stop strings for a base model, which would go on to write the template's next example.
+
+    The *heading* comes before the example's text, and the *cue* asks for its answer.
+
+    >>> next_shot("Q: 1+1\nA: 2\n\nQ: {}\nA:"), next_shot("Q: 1+1\nA: Add.\nSo 2\n\nQ: {}\nA:")
+    (('\n', '\nQ:'), ('\nQ:',))
+    """
+    before, *_, after = re.split(r"\{\}" if "{}" in template else TEMPLATE_FIELD, template)
+    heading, cue = (part.strip().rpartition("\n")[2] for part in (before, after))
+    lines = [line for line in (before + cue).splitlines() if line.strip()]
+    after_answers = [following for line, following in itertools.pairwise(lines) if cue in line]
+    a_line_each = all(line.startswith(heading) or cue in line for line in after_answers)
+    stops = ("\n" + heading,) if heading and not (cue and cue in heading) else ()
+    return ("\n", *stops) if cue.strip(".?!\"'") and after_answers and a_line_each else stops

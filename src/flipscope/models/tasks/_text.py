@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from flipscope.models.tasks._embedding import embedding_block, embedding_caveat, embedding_rms
 from flipscope.models.tasks._prompts import PromptEncoder
 from flipscope.models.tasks._task import TaskOptions
+from flipscope.models.tasks._templates import check_template
 from flipscope.models.tasks._tokenizing import UNLIMITED, TextEncoder
 from flipscope.runtime import (
     Batch,
@@ -42,19 +43,15 @@ def text_model(
     """
     if not prompted:
         options.refuse_prompting(bare.name)
+    check_template(options.template, takes_records=prompted)
     parts = [] if bare.module is None else bare.module.modules()
     pretrained = next(filter(is_pretrained, parts), None)
     config = bare.config if pretrained is None else pretrained.config
     exported = isinstance(bare.function, OnnxModel)
     embedding = None if exported else embedding_block(bare.module, pretrained)
     longest = _longest(config, embedding, tokenizer)
-    encoder = (
-        PromptEncoder(bare.name, tokenizer, options, longest, causal)
-        if prompted
-        else TextEncoder(
-            bare.name, tokenizer, options.template, longest, options.max_length, causal
-        )
-    )
+    kind = PromptEncoder if prompted else TextEncoder
+    encoder = kind(bare.name, tokenizer, options, longest, causal)
     if (own := pad_token_of(config)) is not None and 0 <= own < len(tokenizer):
         encoder.filler = own  # A decoder's classifier looks for this one, not the tokenizer's.
     model = replace(

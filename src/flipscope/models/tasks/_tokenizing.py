@@ -1,10 +1,9 @@
 """From texts to the tokens that a model reads, and what each token stands for."""
 
-import copy
 import functools
 import hashlib
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,30 @@ import torch
 from torch import Tensor
 
 from flipscope.core import Bools, Indices, InputError, whole_number
-from flipscope.models.tasks._templates import check_template, placed
+from flipscope.models.tasks._task import TaskOptions
+from flipscope.models.tasks._templates import placed
 from flipscope.models.tasks._words import word_numbers
 from flipscope.runtime import apply
-from flipscope.sensitivity import (
-    Encoded,
-    Encoder,
-    IndexedData,
-    Span,
-    TextTokens,
-    is_text,
-)
+from flipscope.sensitivity import Encoded, Encoder, IndexedData, Span, TextTokens, is_text
 
 UNLIMITED = 10**6
-_END_OF_PROMPT = 200
-"""Characters. What follows a prompt can't change its tokens before these."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """All that the model reads of one example."""
+
+    texts: Sequence[str]
+    """One, or a pair that the tokenizer joins."""
+    spans: Sequence[Span] = ()
+    """Where the example's own texts are in a template. They alone give way if it is too long."""
+    from_record: bool = False
+    """If so, the second span is a passage, which is cut to fit but never perturbed."""
+    chat: bool = False
+    """Whether a chat template wrote it, start and end tokens included."""
+    options: Sequence[Sequence[int]] = ()
+    """The tokens of each option that is scored after it. The text ends with the first option,
+    since a prompt's last tokens depend on what follows them."""
 
 
 class TokenizerVocabulary:
@@ -67,13 +75,7 @@ class TextEncoder(Encoder):
     max_length: int
 
     def __init__(
-        self,
-        name: str,
-        tokenizer: Any,
-        template: str | None,
-        longest: int,
-        max_length: int | None,
-        causal: bool,
+        self, name: str, tokenizer: Any, options: TaskOptions, longest: int, causal: bool
     ) -> None:
         self.name, self.longest, self.causal = name, longest, causal
         if not getattr(tokenizer, "is_fast", False):
@@ -81,17 +83,13 @@ class TextEncoder(Encoder):
                 f"{self.name} needs a fast tokenizer (a tokenizer.json), to tell which characters "
                 "each token covers. Convert its tokenizer, or pass token ids and the bare model."
             )
-        check_template(template, takes_records=False)
-        self.tokenizer, self.template, self.max_length = tokenizer, template, longest
-        self.padding_symbol, self.vocabulary = (
-            tokenizer.pad_token_id,
-            TokenizerVocabulary(name, tokenizer),
-        )
+        self.tokenizer, self.template, self.max_length = tokenizer, options.template, longest
+        self.vocabulary = TokenizerVocabulary(name, tokenizer)
+        self.padding_symbol = tokenizer.pad_token_id
         self.filler = tokenizer.pad_token_id or 0
         self.pads_on_the_left = tokenizer.padding_side == "left" and not causal
-        self._choices: dict[str, tuple[int, ...]] = {}
-        if max_length is not None:
-            self.max_length = min(self.max_length, whole_number("max_length", max_length))
+        if options.max_length is not None:
+            self.max_length = min(longest, whole_number("max_length", options.max_length))
         # [UNK] stands for real text, unless it doubles as a marker (as in GPT-2).
         markers = {tokenizer.eos_token_id, tokenizer.bos_token_id, tokenizer.pad_token_id}
         self._uncounted = np.array(
@@ -99,9 +97,8 @@ class TextEncoder(Encoder):
         )
 
     def __call__(self, data: IndexedData, indices: Indices) -> Iterator[Encoded]:
-        first = data.input(indices[0])
-        if is_text(first) or first is None:
-            yield self._encode_texts(indices, [data.input(index) for index in indices])
+        if self._is_written(data.example(indices[0])):
+            yield self._encoded(indices, [self.prompt(data.example(index)) for index in indices])
             return
         for chosen, batch in data.tensors(indices):
             yield Encoded(chosen, self._complete(batch))
@@ -113,40 +110,15 @@ class TextEncoder(Encoder):
                 some = encoded.take(np.flatnonzero((real == pattern).all(axis=1)))
                 yield _columns(some, pattern if pattern.any() else ~pattern)
 
-    def followed_by(self, choices: Sequence[str]) -> "tuple[TextEncoder, list[tuple[int, ...]]]":
-        """An encoder of prompts as they are tokenized before those choices, and each one's tokens.
+    def _is_written(self, example: Any) -> bool:
+        """Whether it has to be tokenized. So has a missing text, which `prompt` then refuses."""
+        return example is None or is_text(example)
 
-        Apart, "is: " and "good" would give a lone space and a word with none, unlike "is: good".
-        """
-        # A choice is a new word, so it brings its own space unless the template ends in one.
-        space = "" if self.template is not None and self.template[-1].isspace() else " "
-        endings = [word if word[:1].isspace() else space + word for word in choices]
-        prompt = (self.template or "{}").replace("{}", "a")
-        joined = self.tokenizer(
-            [prompt + ending for ending in endings],
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-            verbose=False,
-        )
-        shared = 0
-        for ids, spans in zip(
-            zip(*joined["input_ids"], strict=False),
-            zip(*joined["offset_mapping"], strict=False),
-            strict=True,
-        ):
-            if len(set(ids)) > 1 or max(end for _, end in spans) > len(prompt):
-                break
-            shared += 1
-        answers = [tuple(ids[shared:]) for ids in joined["input_ids"]]
-        if not (all(answers) and all(choices)) or len(set(answers)) < len(answers):
-            raise InputError(
-                f"The tokenizer can't tell the choices {list(choices)} apart, or finds one empty. "
-                "Reword them."
-            )
-        encoder = copy.copy(self)
-        encoder._choices = dict(zip(endings, answers, strict=True))
-        encoder.max_length = min(self.max_length, self.longest - max(map(len, answers)) + 1)
-        return encoder, answers
+    def prompt(self, example: Any) -> Prompt:
+        if self.template is None and is_text(example):
+            return Prompt(list(map(str, [example] if isinstance(example, str) else example)))
+        text, spans = placed(self.template or "{}", example)
+        return Prompt([text], spans)
 
     def _complete(self, batch: Any) -> dict[str, Tensor]:
         """A tokenized batch, with the masks that it may lack."""
@@ -164,8 +136,8 @@ class TextEncoder(Encoder):
         )
         return batch
 
-    def _encode_texts(self, indices: Indices, texts: list[Any]) -> Encoded:
-        rows = [self.tokenized(text) for text in texts]
+    def _encoded(self, indices: Indices, prompts: list[Prompt]) -> Encoded:
+        rows = [self._tokens(prompt) for prompt in prompts]
         width = max(1, *(len(row["input_ids"]) for row in rows))
 
         def padded(name: str, filler: int) -> Tensor:
@@ -183,52 +155,47 @@ class TextEncoder(Encoder):
         if "token_type_ids" in rows[0]:
             batch["token_type_ids"] = padded("token_type_ids", 0)
         template = (part == -1) & (batch["special_tokens_mask"] == 0)
+        template |= (part == 1) & torch.tensor([[prompt.from_record] for prompt in prompts])
         truncated = np.array([bool(row["truncated"]) for row in rows])
         text = TextTokens(
             part.clamp(min=-1).numpy(), padded("word", -1).numpy(), template.numpy(), truncated
         )
         return Encoded(indices, batch, text)
 
-    def tokenized(self, text: Any) -> dict[str, Any]:
+    def tokenized(self, example: Any) -> dict[str, Any]:
+        return self._tokens(self.prompt(example))
+
+    def _tokens(self, prompt: Prompt) -> dict[str, Any]:
         """One example's tokens. `part` is 0 or 1 for the user's texts, and -1 for anything else."""
-        parts, spans = self._fill(text)
-        ending, answer = next(iter(self._choices.items()), ("", ()))
-        encoding = self.tokenizer(
-            parts[0] + ending, *parts[1:], return_offsets_mapping=True, verbose=False
-        )
-        ids = np.array(encoding["input_ids"], dtype=np.int64)
+        encoding = self.tokenizer(*prompt.texts, return_offsets_mapping=True, verbose=False)
+        ids, sequence = numbers(encoding["input_ids"]), numbers(encoding.sequence_ids())
         offsets = np.array(encoding["offset_mapping"], dtype=np.int64).reshape(-1, 2)
-        sequence = np.array(
-            [-1 if s is None else s for s in encoding.sequence_ids()], dtype=np.int64
-        )
-        part = np.full(len(ids), -1) if spans else sequence
-        for number, (start, end) in enumerate(spans):
+        part = np.full(len(ids), -1) if prompt.spans else sequence
+        for number, (start, end) in enumerate(prompt.spans):
             part[(sequence == 0) & (offsets[:, 1] > start) & (offsets[:, 0] < end)] = number
         special = (sequence < 0) | np.isin(ids, self._uncounted)
-        word_ids = np.array(
-            [-1 if word is None else word for word in encoding.word_ids()], dtype=np.int64
-        )
         row = {
             "input_ids": ids,
             "part": part,
             "special": special,
             "sequence": sequence,
             "offsets": offsets,
-            "word": word_ids,
+            "word": numbers(encoding.word_ids()),
         }
         if "token_type_ids" in encoding:
-            row["token_type_ids"] = np.array(encoding["token_type_ids"], dtype=np.int64)
-        wanted = ~self._surplus(text, ids, sequence < 0, special & (part < 0))
-        if answer:
-            self._check_choices(parts[0])
-            wanted[np.flatnonzero(wanted)[-len(answer) :]] = False
-        row = {name: values[wanted] for name, values in row.items()}
-        kept = self._kept(part[wanted])
-        row = {name: values[kept] for name, values in row.items()}
-        row["word"] = word_numbers(parts, row)
-        return {**row, "truncated": not kept.all(), "texts": parts}
+            row["token_type_ids"] = numbers(encoding["token_type_ids"])
+        added = sequence < 0
+        surplus = added if prompt.chat else self._surplus(ids, added, special & (part < 0))
+        read, limit = np.flatnonzero(~surplus), self.max_length
+        if prompt.options:
+            # Each prompt leaves room for its own options, so its tokens don't depend on others.
+            read = read[: len(read) - len(prompt.options[0])]
+            limit = min(limit, self.longest - max(map(len, prompt.options)) + 1)
+        kept = self._kept(part[read], limit)
+        row = {name: values[read[kept]] for name, values in row.items()}
+        return {**row, "word": word_numbers(prompt.texts, row), "truncated": not kept.all()}
 
-    def _surplus(self, text: Any, ids: Indices, added: Bools, marker: Bools) -> Bools:
+    def _surplus(self, ids: Indices, added: Bools, marker: Bools) -> Bools:
         """The start and end tokens that the tokenizer `added` and the model shouldn't read.
 
         They are those that the template has in that place already, and for a language model any
@@ -243,36 +210,16 @@ class TextEncoder(Encoder):
             return np.arange(len(ids)) > 0
         return surplus | (outer & self.causal)
 
-    def _check_choices(self, prompt: str) -> None:
-        """Each choice must be its usual tokens after this prompt, and leave the prompt's alike."""
-        texts = [prompt[-_END_OF_PROMPT:] + ending for ending in self._choices]
-        joined = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        answers = self._choices.values()
-        stem = joined[0][: -len(next(iter(answers)))]
-        if any(ids != [*stem, *answer] for ids, answer in zip(joined, answers, strict=True)):
-            raise InputError(
-                f"The tokenizer joins the end of the prompt {prompt[-30:]!r} to some of the "
-                "choices, so they don't follow the same tokens. End the template with fixed "
-                "words, as in '{}\\nAnswer:'."
-            )
-
-    def _fill(self, text: Any) -> tuple[list[str], list[tuple[int, int]]]:
-        """What the tokenizer is given and, with a template, where the user's texts are in it."""
-        if self.template is None and is_text(text):
-            return [str(part) for part in ([text] if isinstance(text, str) else text)], []
-        whole, spans = placed(self.template or "{}", text)
-        return [whole], spans
-
-    def _kept(self, part: Indices) -> np.ndarray:
+    def _kept(self, part: Indices, limit: int) -> Bools:
         """Which tokens fit. As in transformers, the longer text gives way first."""
         kept = np.ones(len(part), dtype=bool)
-        if len(part) <= self.max_length:
+        if len(part) <= limit:
             return kept
-        room = self.max_length - int((part < 0).sum())
+        room = limit - int((part < 0).sum())
         if room < 1:
             raise InputError(
-                f"A length of {self.max_length} tokens leaves no room for text beside the template "
-                "and special tokens. Raise max_length (--max-length), or shorten the template."
+                f"A length of {limit} tokens leaves no room for text beside the template and "
+                "special tokens. Raise max_length (--max-length), or shorten the template."
             )
         first, second = (np.flatnonzero(part == number) for number in (0, 1))
         shorter, longer = (second, first) if len(first) > len(second) else (first, second)
@@ -283,24 +230,24 @@ class TextEncoder(Encoder):
         return kept
 
     def parts_read(self, example: Any) -> list[tuple[str, Span]]:
-        row, (parts, spans) = self.tokenized(example), self._fill(example)
-        found = []
-        for number, (start, end) in enumerate(spans or [(0, len(part)) for part in parts]):
+        prompt, found = self.prompt(example), []
+        row, texts = self._tokens(prompt), prompt.texts
+        for number, (start, end) in enumerate(prompt.spans or [(0, len(text)) for text in texts]):
             offsets = row["offsets"][row["part"] == number] - start
             read = (int(offsets.min()), int(offsets.max())) if len(offsets) else (0, 0)
-            found.append((parts[0 if spans else number][start:end], read))
+            found.append((texts[0 if prompt.spans else number][start:end], read))
         return found
 
     def offsets(self, text: str) -> Indices:
         """[column, 2]: the characters of `text` that each token covers, or (0, 0)."""
-        row, spans = self.tokenized(text), self._fill(text)[1]
+        row, spans = self.tokenized(text), self.prompt(text).spans
         offsets = np.maximum(row["offsets"] - (spans[0][0] if spans else 0), 0)
         return np.where(row["part"][:, None] == 0, offsets, 0)
 
-    def pieces(self, text: Any) -> list[tuple[str, int | None]] | None:
-        if not is_text(text):
+    def pieces(self, example: Any) -> list[tuple[str, int | None]] | None:
+        if not self._is_written(example):
             return None
-        row = self.tokenized(text)
+        row, texts = self.tokenized(example), self.prompt(example).texts
         found: list[tuple[str, int | None]] = []
         reached, current = 0, -1
         for column, (sequence, (start, end)) in enumerate(
@@ -312,7 +259,7 @@ class TextEncoder(Encoder):
                 continue
             if sequence != current:
                 reached, current = start, sequence
-            whole = row["texts"][sequence]
+            whole = texts[sequence]
             if start > reached:
                 between = whole[reached:start]
                 found.append((between if len(between) < 20 else " … ", None))
@@ -326,13 +273,18 @@ class TextEncoder(Encoder):
         digest = hashlib.blake2b(
             ascii((sorted(self.tokenizer.get_vocab().items()), rules)).encode()
         )
-        return digest.hexdigest(), self.template, self.max_length, tuple(self._choices)
+        return digest.hexdigest(), self.template, self.max_length
 
     @property
     def description(self) -> str:  # type: ignore[override]
         template = "" if self.template is None else f", in the template {self.template!r}"
         limit = f", at most {self.max_length:,} tokens" if self.max_length < UNLIMITED else ""
         return f"the model's tokenizer{limit}{template}"
+
+
+def numbers(values: Sequence[int | None]) -> Indices:
+    """A list that a tokenizer gave, with -1 for `None`."""
+    return np.array([-1 if value is None else value for value in values], dtype=np.int64)
 
 
 def _columns(encoded: Encoded, kept: Bools) -> Encoded:
