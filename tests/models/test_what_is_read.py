@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -73,7 +73,7 @@ def markers(tokenizer):
 )
 def test_ids_are_those_of_the_joined_text_with_each_marker_once(llama, kind, texts, glue, written):
     template = "{}".join(glue[: len(texts) + 1])
-    example, joined = (texts[0] if len(texts) == 1 else tuple(texts)), template.format(*texts)
+    item, joined = (texts[0] if len(texts) == 1 else tuple(texts)), template.format(*texts)
     classifier, tokenizer = llama(kind, "LlamaForSequenceClassification")
     start, end = markers(tokenizer)
     before, after = (start if written[0] else ""), (end if written[1] else "")
@@ -84,20 +84,22 @@ def test_ids_are_those_of_the_joined_text_with_each_marker_once(llama, kind, tex
 
     assert expected(joined, start, end) == tokenizer(joined)["input_ids"]
     model = fs.load_model(classifier, processor=tokenizer, template=before + template + after)
-    assert ids_read(model, example) == expected(
+    assert ids_read(model, item) == expected(
         before + joined + after, "" if before else start, "" if after else end
     )
     # A language model goes on from the text, so no end token is added.
     model = fs.load_model(llama(kind)[0], processor=tokenizer, template=before + template)
-    assert ids_read(model, example) == expected(before + joined, "" if before else start, "")
+    assert ids_read(model, item) == expected(before + joined, "" if before else start, "")
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=20)
-@given(text=SENTENCES, before=GLUE, after=GLUE)
-def test_choices_are_scored_as_the_joined_texts_are(llama, kind, text, before, after):
+@given(text=SENTENCES, before=GLUE, after=GLUE, field=st.sampled_from(["{}", "{question}"]))
+@example(text="the soup", before="", after="\n ", field="{question}")
+@example(text="the soup", before="", after="Answer:  ", field="{question}")
+def test_choices_are_scored_as_the_joined_texts_are(llama, kind, text, before, after, field):
     network, tokenizer = llama(kind)
-    model = fs.load_model(network, processor=tokenizer, template=before + "{}" + after)
+    model = fs.load_model(network, processor=tokenizer, template=before + field + after)
     choices = ["good", "bad", "2024", "the warm bread"]
     totals = []
     for choice in choices:
@@ -121,9 +123,9 @@ def test_pairs_are_truncated_as_transformers_does_it(llama, kind, pair, limit, s
     network, tokenizer = llama(kind, "LlamaForSequenceClassification")
     tokenizer.truncation_side = side
     model = fs.load_model(network, processor=tokenizer, max_length=limit)
-    for example in (pair, (pair[0], pair[0]), pair[:1]):
-        expected = tokenizer(*example, truncation=True, max_length=limit)["input_ids"]
-        assert ids_read(model, example if len(example) == 2 else example[0]) == expected
+    for texts in (pair, (pair[0], pair[0]), pair[:1]):
+        expected = tokenizer(*texts, truncation=True, max_length=limit)["input_ids"]
+        assert ids_read(model, texts if len(texts) == 2 else texts[0]) == expected
 
 
 @pytest.fixture
@@ -202,6 +204,16 @@ def test_a_model_with_one_channel_gets_grey_pictures(tmp_path, given):
         fs.measure(model, list(map(Image.fromarray, grey)), fs.Mask()).per_example
         == truth.per_example
     )
+
+
+def test_a_transform_with_random_augmentation_is_refused():
+    chance = np.random.default_rng(0)
+
+    def mirrored_at_times(picture):
+        return np.moveaxis(np.array(picture)[:, :: chance.choice([1, -1])], 2, 0) / 255
+
+    with pytest.raises(fs.InputError, match="no augmentation"):
+        fs.load_model(torch.nn.Conv2d(3, 2, 256), processor=mirrored_at_times)
 
 
 @pytest.mark.parametrize("per_layer", [0, 4])

@@ -1,10 +1,7 @@
 """An image model with its resize, crop and normalisation."""
 
 import copy
-import functools
 import os
-import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -33,7 +30,8 @@ from flipscope.sensitivity import (
 Prepare = Callable[[Image.Image], Tensor]
 """From a picture to the model's input, [channel, height, width]."""
 
-_CACHED_BYTES = 32 << 20
+_TRIES_OF_A_TRANSFORM = 16
+"""A mirroring that happens every other time gets past them once in 30,000."""
 
 
 def image_classifier(bare: Model, processor: Any, options: TaskOptions) -> Model:
@@ -52,6 +50,7 @@ class _OnPixels(Forward):
 class PictureEncoder(Encoder):
     def __init__(self, name: str, prepare: Prepare, patch: int | None) -> None:
         self.name, self._prepare, self._takes_floats = name, prepare, True
+        _check_repeatable(prepare)
         # Plain colours show the normalisation, however the processor's settings spell it.
         black, white, red = (
             prepare(Image.new("RGB", (256, 256), c)) for c in ("black", "white", "red")
@@ -64,25 +63,10 @@ class PictureEncoder(Encoder):
         self.description = f"the model's own resize and crop, to {_size(self)}"
 
     def __call__(self, data: IndexedData, indices: Indices) -> Iterator[Encoded]:
-        pixels = [self._pixels(data, int(index)) for index in indices]
+        pixels = [self._pixels(data.input(index)) for index in indices]
         return (Encoded(*batch) for batch in stack_by_shape(indices, pixels))
 
-    @functools.cached_property
-    def _recent(self) -> weakref.WeakKeyDictionary[IndexedData, OrderedDict[int, Tensor]]:
-        return weakref.WeakKeyDictionary()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_recent"}
-
-    def _pixels(self, source: IndexedData, index: int) -> Tensor:
-        recent = self._recent.setdefault(source, OrderedDict())
-        if index not in recent:
-            recent[index] = self._convert(source.input(index))
-            if len(recent) * recent[index].nbytes > _CACHED_BYTES and len(recent) > 1:
-                recent.popitem(last=False)
-        return recent[index]
-
-    def _convert(self, item: Any) -> Tensor:
+    def _pixels(self, item: Any) -> Tensor:
         if isinstance(item, Mapping) and "pixel_values" in item:
             item = item["pixel_values"]
         if isinstance(item, Image.Image | os.PathLike):
@@ -132,6 +116,16 @@ class PictureEncoder(Encoder):
         pairs = ((self.scale, other.scale), (self.origin, other.origin))
         shared._takes_floats = all(torch.allclose(a, b, atol=1e-5) for a, b in pairs)
         return shared
+
+
+def _check_repeatable(prepare: Prepare) -> None:
+    ramps = [Image.linear_gradient("L").rotate(angle) for angle in (0, 90, 180)]
+    first, *others = (prepare(Image.merge("RGB", ramps)) for _ in range(_TRIES_OF_A_TRANSFORM))
+    if not all(other.allclose(first, equal_nan=True) for other in others):
+        raise InputError(
+            "The processor gives different pixels for the same picture; that noise would be "
+            "counted as sensitivity. Give the transform for evaluation, with no augmentation."
+        )
 
 
 def as_picture(pixels: np.ndarray) -> Image.Image | None:
