@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from flipscope.core import InputError
 from flipscope.models.loading import load_masked_model
 from flipscope.models.tasks import TaskOptions, batches_by_length, text_model
-from flipscope.runtime import guarded
+from flipscope.runtime import guarded, is_pretrained
 from flipscope.sensitivity import Edit, Span, as_model, capitalised_like, uniform, word_spans
 
 _LONGEST_WINDOW = 512
@@ -56,7 +56,7 @@ class InContext(Edit):
                 "InContext takes a masked language model's hub name or folder, or else a model in "
                 "memory with processor=tokenizer."
             )
-        self._name = os.fspath(model) if named else vars(model).get("name_or_path")
+        self._name = os.fspath(model) if named else is_pretrained(model) and model.name_or_path
         self._name, self._revision = self._name or type(model).__name__, None
         if named:
             model, processor, self._revision = load_masked_model(self._name, device)

@@ -44,6 +44,7 @@ from ._wrappers import is_pipeline as is_pipeline
 from ._wrappers import is_pretrained as is_pretrained
 from ._wrappers import name_of as name_of
 from ._wrappers import pretrained_in as pretrained_in
+from ._wrappers import quietly as quietly
 from ._wrappers import transformers_class as transformers_class
 from ._wrappers import uncompiled as uncompiled
 from ._wrappers import unwrapped as unwrapped

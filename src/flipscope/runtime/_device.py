@@ -33,6 +33,6 @@ def input_placement(module: nn.Module | None) -> tuple[torch.device, torch.dtype
         for weight in part.parameters(recurse=False):
             if weight.is_floating_point():
                 # An offloaded weight has no storage until Accelerate's hook brings it to a device.
-                offloaded = getattr(vars(part).get("_hf_hook"), "execution_device", "cpu")
+                offloaded = getattr(getattr(part, "_hf_hook", None), "execution_device", "cpu")
                 return torch.device(offloaded) if weight.is_meta else weight.device, weight.dtype
     return None

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def unwrapped(model: Any) -> Any:
 
 def _adapts_layers_only(adapter: Any) -> bool:
     """Prompt tuning and activated LoRA do part of their work in the wrapper's own `forward`."""
-    return not adapter.is_prompt_learning and not vars(adapter).get("alora_invocation_tokens")
+    return not adapter.is_prompt_learning and not adapter.to_dict().get("alora_invocation_tokens")
 
 
 def derives_from(value: Any, name: str) -> bool:
@@ -50,6 +51,19 @@ def transformers_class(name: str) -> Any:
     return getattr(transformers, name, None)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """While active, transformers logs only errors."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
 def is_pretrained(model: Any) -> bool:
     """Whether this is a transformers model."""
     return derives_from(model, "PreTrainedModel")
@@ -62,8 +76,8 @@ def pretrained_in(model: Any) -> Any:
 
 
 def is_pipeline(model: Any) -> bool:
-    """Whether this is a transformers pipeline. scikit-learn's has the same name."""
-    return derives_from(model, "Pipeline") and "task" in vars(model)
+    """Whether this is a transformers pipeline. scikit-learn's has the same class name."""
+    return any(cls.__module__ == "transformers.pipelines.base" for cls in type(model).__mro__)
 
 
 def find_module(model: Any) -> nn.Module | None:

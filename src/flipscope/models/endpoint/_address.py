@@ -2,7 +2,7 @@
 
 import os
 import re
-from urllib.parse import SplitResult, parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from flipscope.core import InputError
 
@@ -31,14 +31,9 @@ def checked_url(url: object) -> str:
     return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions")).geturl()
 
 
-def base_and_query(url: str) -> tuple[str, dict[str, str]]:
-    parts = urlsplit(url)
-    return parts._replace(query="").geturl(), dict(parse_qsl(parts.query))
-
-
 def is_openai(url: str) -> bool:
     """Whether this is OpenAI's own API, or one of its regional hosts, over HTTPS."""
-    parts: SplitResult = urlsplit(url)
+    parts = urlsplit(url)
     own = f".{parts.hostname}".endswith(f".{_OPENAI_HOST}")
     return own and parts.scheme == "https" and parts.port in (None, 443)
 

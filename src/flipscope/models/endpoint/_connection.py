@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol
+from urllib.parse import parse_qsl
 
 from flipscope.core import ModelUnavailable, import_extra, some
-from flipscope.models.endpoint._address import base_and_query, is_openai, key_variable, read_key
+from flipscope.models.endpoint._address import is_openai, key_variable, read_key
 from flipscope.models.endpoint._provenance import Origin, Provenance
 from flipscope.models.endpoint._replies import Failure, reply, reply_in, tokens_in
 from flipscope.models.endpoint._witnesses import Witnesses
@@ -74,12 +75,12 @@ class Connection:
         self._worked: dict[str, Any] | None = None
         """A request that the server has answered."""
         self._witnesses = Witnesses()
-        base, query = base_and_query(endpoint.url)
+        base, _, query = endpoint.url.partition("?")
         itself = weakref.proxy(self)
         hooks = {"request": [lambda r: itself._prepare(r)], "response": [lambda r: itself._read(r)]}
         self._client = self._openai.OpenAI(
             base_url=base,
-            default_query=query,
+            default_query=dict(parse_qsl(query)),
             api_key="set in _prepare",
             timeout=endpoint.timeout,
             max_retries=endpoint.retries,

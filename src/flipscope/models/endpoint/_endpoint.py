@@ -79,9 +79,9 @@ class Endpoint:
                 "An endpoint needs the model's name on that server: Endpoint(url, model=NAME), or "
                 "URL#NAME on the command line."
             )
-        for name in ("api_key_env", "api_key_header", "system", "template"):
-            if not isinstance(vars(self)[name], str | None):
-                raise InputError(f"{name} must be a string.")
+        texts = self.api_key_env, self.api_key_header, self.system, self.template
+        if not all(isinstance(text, str | None) for text in texts):
+            raise InputError("api_key_env, api_key_header, system and template must be strings.")
         length_field = self.length_field or _LENGTH_FIELDS[is_openai(url)]
         checked = {
             "url": url,

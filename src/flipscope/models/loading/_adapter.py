@@ -2,12 +2,15 @@
 
 import copy
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from transformers.utils import find_adapter_config_file
 
 from flipscope.core import InputError, import_extra
+from flipscope.models.loading._source import Source
 from flipscope.runtime import transformers_class
 
 ADAPTER_FILE = "adapter_config.json"
@@ -23,48 +26,40 @@ _AUTO_CLASSES = {
 _UNLIKELY_SIZE = 7919
 
 
-def find_adapter(name: str, revision: str | None) -> "Adapter | None":
-    from transformers.utils import find_adapter_config_file
-
-    if find_adapter_config_file(name, revision=revision) is None:
+def find_adapter(source: Source) -> "Adapter | None":
+    if find_adapter_config_file(source.name, revision=source.revision) is None:
         return None
-    peft = import_extra("peft", "peft")
+    peft, folder = import_extra("peft", "peft"), Path(source.name)
     # A folder that also holds the whole model is its own base, and transformers loads both.
-    whole = any(any(Path(name).glob(p)) for p in ("model*.safetensors", "pytorch_model*.bin"))
-    return None if whole else Adapter(peft, name, revision)
+    whole = any(any(folder.glob(p)) for p in ("model*.safetensors", "pytorch_model*.bin"))
+    return None if whole else Adapter(peft, source)
 
 
 class Adapter:
-    def __init__(self, peft: Any, name: str, revision: str | None) -> None:
-        self._peft, self._name, self._revision = peft, name, revision
-        self._settings = peft.PeftConfig.from_pretrained(name, revision=revision)
-        self.base: str = self._settings.base_model_name_or_path
-        self.base_revision: str | None = self._settings.revision
-        if not self.base:
+    def __init__(self, peft: Any, source: Source) -> None:
+        self._peft, self._source = peft, source
+        settings = peft.PeftConfig.from_pretrained(source.name, revision=source.revision)
+        if not settings.base_model_name_or_path:
             raise InputError(
-                f"The adapter {name} doesn't say which model it adapts. Set "
+                f"The adapter {source.name} doesn't say which model it adapts. Set "
                 f"base_model_name_or_path in its {ADAPTER_FILE}."
             )
-        saved = peft.load_peft_weights(name, device="cpu", revision=revision)
+        self._settings = settings
+        self.base = replace(
+            source, name=settings.base_model_name_or_path, revision=settings.revision
+        )
+        saved = peft.load_peft_weights(source.name, device="cpu", revision=source.revision)
         self.weights: dict[str, torch.Size] = {
             key.removeprefix("base_model.model.").replace(".base_layer.", "."): weight.shape
             for key, weight in saved.items()
         }
         """The shape of each weight that it holds, by its name in the base model."""
 
-    def configured(self, config: Any, trust_remote_code: bool) -> Any:
+    def configured(self, config: Any) -> Any:
         """The base model's config, with the head that the adapter was trained with."""
-        import transformers
-        from transformers.utils import cached_file
-
-        options = {"revision": self._revision, "trust_remote_code": trust_remote_code}
-        if cached_file(
-            self._name,
-            "config.json",
-            revision=self._revision,
-            _raise_exceptions_for_missing_entries=False,
-        ):  # It has the classes' names, and the vocabulary's size is settled later.
-            own = transformers.AutoConfig.from_pretrained(self._name, **options)
+        if self._source.file("config.json"):
+            # It has the classes' names, and the vocabulary's size is settled later.
+            own = self._source.config()
             config.id2label, config.label2id = own.id2label, own.label2id
             config.problem_type = own.problem_type
         auto_class = _AUTO_CLASSES.get(self._settings.task_type)
@@ -74,7 +69,7 @@ class Adapter:
         with torch.device("meta"):
             if auto_class is not None:
                 auto = transformers_class(auto_class)
-                outline = auto.from_config(trial, trust_remote_code=trust_remote_code)
+                outline = auto.from_config(trial, trust_remote_code=self.base.trust_remote_code)
             elif architecture := transformers_class(stated or ""):
                 outline = architecture(trial)
             else:
@@ -96,13 +91,14 @@ class Adapter:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             adapted = self._peft.PeftModel.from_pretrained(
-                model, self._name, revision=self._revision, torch_device="cpu"
+                model, self._source.name, revision=self._source.revision, torch_device="cpu"
             )
         for warning in caught:
             if "missing adapter keys" in str(warning.message):
                 raise InputError(
-                    f"The adapter {self._name} lacks weights that its config calls for, so it "
-                    f"wasn't trained on {self.base} as loaded here. ({str(warning.message)[:300]})"
+                    f"The adapter {self._source.name} lacks weights that its config calls for, so "
+                    f"it wasn't trained on {self.base.name} as loaded here. "
+                    f"({warning.message!s:.300})"
                 )
         return adapted
 

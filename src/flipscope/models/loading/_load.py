@@ -11,6 +11,7 @@ import torch
 from flipscope.core import InputError, unknown
 from flipscope.models.loading import _hub, _onnx, _sentence_transformers
 from flipscope.models.loading._script import Script
+from flipscope.models.loading._source import Source
 from flipscope.models.reference import is_checkpoint, load_checkpoint
 from flipscope.models.tasks import (
     TASKS,
@@ -61,8 +62,7 @@ def load_model(
         template: Text around each example, with `{}` where it goes. The template is never changed.
             For a language model it may name a record's fields instead, as in `{question}`.
         shots: Worked examples for a language model: (example, answer) pairs, or labelled
-        `Examples`.
-            Each is put in the template, as earlier turns of a chat or else in one text.
+            `Examples`. Each is put in the template, as earlier turns of a chat or else in one text.
         max_length: Cut texts to this many tokens. By default, to the most that the model takes.
         generate: A language model's answer is its greedy text, of at most this many tokens,
             through its chat template if it has one. Without this, it is the next token.
@@ -97,23 +97,16 @@ def load_model(
         elif is_checkpoint(path):
             return _from_checkpoint(path, place, precision, options)
         elif file := _onnx.onnx_file(path):
-            model, processor, task, version = _onnx.load(file, options, place, trust_remote_code)
+            model, processor, task, version = _onnx.load(file, place, trust_remote_code)
         else:
-            _check_not_a_stray_path(name, path)
-            source = str(path) if path.is_dir() else name
-            how: dict[str, Any] = {
-                "revision": revision,
-                "dtype": precision,
-                "trust_remote_code": trust_remote_code,
-                "allow_pickle": allow_pickle,
-            }
-            if _sentence_transformers.is_saved_by_it(source, revision):
-                model, version = _sentence_transformers.load(source, **how)
+            source = Source(_located(name), revision, precision, trust_remote_code, allow_pickle)
+            if _sentence_transformers.is_saved_by_it(source):
+                model, version = _sentence_transformers.load(source)
             else:
-                model, processor, task, version = _hub.from_pretrained(source, options, **how)
+                model, processor, task, version = _hub.from_pretrained(source)
         module = find_module(model)
         # A model with a device map has been placed already, perhaps partly on disk.
-        if module is not None and not any("_hf_hook" in vars(part) for part in module.modules()):
+        if module is not None and not any(hasattr(part, "_hf_hook") for part in module.modules()):
             module.to(place)
     elif is_pipeline(model):
         name = model.model.name_or_path or None
@@ -129,18 +122,9 @@ def load_model(
 
 def load_masked_model(name: str, device: str | torch.device) -> tuple[Any, Any, str | None]:
     """For `InContext`: a masked language model, its tokenizer, and its commit or hash."""
-    path, place = Path(name).expanduser(), resolve_device(device)
+    place, task = resolve_device(device), Task("text", ("AutoModelForMaskedLM",), text_model)
     try:
-        _check_not_a_stray_path(name, path)
-        model, tokenizer, _, version = _hub.from_pretrained(
-            str(path) if path.is_dir() else name,
-            TaskOptions(),
-            revision=None,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            allow_pickle=False,
-            known=Task("text", ("AutoModelForMaskedLM",), text_model),
-        )
+        model, tokenizer, _, version = _hub.from_pretrained(Source(_located(name)), task)
     except InputError as error:
         raise InputError(
             "InContext (--context-model) needs a masked language model, such as "
@@ -176,7 +160,7 @@ def _joined(bare: Model, processor: Any, task: Task | None, options: TaskOptions
         )
     if processor is None:
         return bare
-    task = task or task_in_memory(bare.function, "text" if reads_text else "images", options)
+    task = task or task_in_memory(bare.function, "text" if reads_text else "images")
     return task.build(bare, processor, options)
 
 
@@ -189,12 +173,14 @@ def _from_checkpoint(
         processor = square_crop(saved.size, saved.mean, saved.std)
     causal = saved.module.blueprint.options["classes"] is None  # type: ignore[union-attr,index]
     bare = as_model(saved.module.to(device, dtype), str(folder), saved.revision)
-    task = TASKS["next-token" if options.generate is None else "generation"] if causal else None
+    task = TASKS["text-generation"] if causal else None
     model = _joined(bare, processor, task, replace(options, patch=saved.patch))
     return replace(model, class_names=saved.class_names)
 
 
-def _check_not_a_stray_path(name: str, path: Path) -> None:
+def _located(name: str) -> str:
+    """A folder's path, or else what could be a name on the hub."""
+    path = Path(name).expanduser()
     if name.lower().startswith(("http://", "https://")):
         raise InputError("That is a URL. For a model on a server, use Endpoint(url, model=NAME).")
     if path.is_file():
@@ -206,3 +192,4 @@ def _check_not_a_stray_path(name: str, path: Path) -> None:
         raise InputError(
             f"There is no folder {name!r}. Give a saved model's folder, or a hub name."
         )
+    return str(path) if path.is_dir() else name

@@ -8,8 +8,8 @@ import torch
 
 from flipscope.core import InputError, import_extra, some
 from flipscope.models.loading._failures import explained
-from flipscope.models.loading._hub import saved_processor
-from flipscope.models.tasks import Task, TaskOptions, saved_task
+from flipscope.models.loading._source import Source
+from flipscope.models.tasks import Task, saved_task
 from flipscope.runtime import open_onnx
 
 
@@ -27,11 +27,9 @@ def onnx_file(path: Path) -> Path | None:
 
 
 def load(
-    file: Path, options: TaskOptions, device: torch.device, trust_remote_code: bool
+    file: Path, device: torch.device, trust_remote_code: bool
 ) -> tuple[Any, Any, Task | None, str]:
     """The model, its processor and task if a config lies beside it, and the file's hash."""
-    import transformers
-
     if not file.is_file():
         raise InputError(f"There is no file {str(file)!r}. Check the path.")
     offered = import_extra("onnxruntime", "onnx").get_available_providers()
@@ -39,11 +37,11 @@ def load(
     folder = file.parent.parent if file.parent.name == "onnx" else file.parent
     config = processor = task = None
     if (folder / "config.json").is_file():
-        how = {"trust_remote_code": trust_remote_code}
-        with explained(str(folder)):
-            config = transformers.AutoConfig.from_pretrained(folder, **how)
-            task, _ = saved_task(str(folder), config, options)
-            processor = saved_processor(str(folder), task, how)
+        source = Source(str(folder), trust_remote_code=trust_remote_code)
+        with explained(source.name):
+            config = source.config()
+            task, _ = saved_task(source.name, config)
+            processor = source.processor(task)
     try:
         model = open_onnx(str(file.resolve()), config, [p for p in providers if p in offered])
     except Exception as error:  # Its errors have no base class of their own.

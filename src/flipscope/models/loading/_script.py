@@ -16,7 +16,7 @@ from flipscope.runtime import find_module
 
 
 def _is_a_model(thing: Any) -> bool:
-    return callable(thing) or not {"predict", "_as_model"}.isdisjoint(dir(type(thing)))
+    return callable(thing) or any(hasattr(type(thing), name) for name in ("predict", "_as_model"))
 
 
 def _takes_no_argument(thing: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor
 
 from flipscope.core import Floats, InputError
@@ -25,6 +26,7 @@ from flipscope.runtime import (
     depends_on_batch_length,
     is_pretrained,
     pretrained_in,
+    quietly,
 )
 from flipscope.sensitivity import Capabilities, Forward, Reply
 
@@ -63,8 +65,6 @@ class Greedy(Forward):
     def __init__(
         self, function: Any, encoder: PromptEncoder, limit: int, stops: Sequence[str]
     ) -> None:
-        from transformers import GenerationMixin
-
         super().__init__(function)
         self.encoder, self.limit = encoder, limit
         side: Any = "left" if encoder.causal else "right"
@@ -75,12 +75,12 @@ class Greedy(Forward):
         self._settings, self.stops = settings, stops
         self._own_stops = np.ravel(settings.stop_strings or []).tolist()
         """The model's own stop strings, which stay in its text."""
-        self._parses = encoder.chat_template and vars(tokenizer).get("response_template")
+        self._parses = encoder.chat_template and getattr(tokenizer, "response_template", None)
         self._by_length = depends_on_batch_length(pretrained_in(function).config)
         self.start = [settings.bos_token_id or 0]
         self.is_argmax = (
             is_pretrained(function)
-            and type(function).generate is GenerationMixin.generate
+            and type(function).generate is transformers.GenerationMixin.generate
             and "generate" not in vars(function)
             and all(
                 name in _GREEDY
@@ -124,8 +124,6 @@ class Greedy(Forward):
         return ids, real
 
     def generate(self, function: Any, **inputs: Any) -> list[Generated]:
-        from transformers.utils import logging
-
         best: list[Tensor] = []
         prompts: list[list[int]] = []
 
@@ -142,9 +140,7 @@ class Greedy(Forward):
         def stopped(ids: Tensor, _scores: Tensor) -> Tensor:
             return ids.new_tensor([self.has_ended(*row) for row in answers(ids)], dtype=torch.bool)
 
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # It would remark on each sampling setting, in every batch.
-        try:
+        with quietly():  # It would remark on each sampling setting, in every batch.
             sequences = function.generate(
                 **inputs,
                 **_GREEDY,
@@ -152,19 +148,12 @@ class Greedy(Forward):
                 logits_processor=[record],
                 stopping_criteria=[stopped] if self.stops or self._own_stops else [],
             )
-        finally:
-            logging.set_verbosity(verbosity)
         replies, steps = [], torch.stack(best, dim=1).cpu()
         for (prompt, tokens), scores in zip(answers(sequences), steps, strict=True):
-            count = self.end_of(prompt, tokens) or len(tokens)
+            ends = (n for n in range(1, len(tokens)) if self.has_ended(prompt, tokens[:n]))
+            count = next(ends, len(tokens))
             replies.append(self.reply(prompt, tokens[:count], scores[:count]))
         return replies
-
-    def end_of(self, prompt: list[int], tokens: list[int]) -> int | None:
-        """After how many of the `tokens` the answer ends, if it does."""
-        return next(
-            (n for n in range(1, len(tokens) + 1) if self.has_ended(prompt, tokens[:n])), None
-        )
 
     def has_ended(self, prompt: list[int], tokens: list[int]) -> bool:
         """Whether the generated `tokens` have reached an end token or a stop string."""

@@ -185,7 +185,7 @@ class _OptionScores(NextToken):
         return self._shared_passes or [[number] for number in range(len(self._encoder.names))]
 
     def __call__(self, function: Any, inputs: Batch) -> Tensor:
-        options, scores = self._options(inputs), {}
+        options, scores = self._options(inputs), dict[int, Tensor]()
         ids, real = padded_on_the_right(inputs)
         given, causal = {"attention_mask": real.long()}, self._encoder.causal
         if not causal:

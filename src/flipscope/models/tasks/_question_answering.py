@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from flipscope.core import Indices, InputError
+from flipscope.core import InputError
 from flipscope.models.tasks._answers import needs_scores
 from flipscope.models.tasks._batches import batches_by_length
 from flipscope.models.tasks._task import TaskOptions
@@ -25,7 +25,6 @@ from flipscope.sensitivity import (
     Change,
     Encoded,
     Forward,
-    IndexedData,
     Model,
     RawText,
     Readout,
@@ -76,12 +75,6 @@ class _Questions(RawText):
         self.description = (
             f"the model's tokenizer, in windows of {window} tokens that overlap by {self.overlap}"
         )
-
-    def __call__(self, data: IndexedData, indices: Indices) -> Iterator[Encoded]:
-        for encoded in super().__call__(data, indices):
-            for example in encoded.examples or ():
-                _question_and_passage(example)
-            yield encoded
 
     def windows(self, question: str, passage: str) -> Iterator[dict[str, Any]]:
         """The question beside each stretch of the passage. `word` is -1 outside the passage."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from flipscope.core import InputError
 from flipscope.models.tasks._table import TASKS
-from flipscope.models.tasks._task import Reads, Task, TaskOptions
+from flipscope.models.tasks._task import Reads, Task
 from flipscope.runtime import pretrained_in, transformers_class
 from flipscope.sensitivity import Decision, Model, Readout
 
@@ -30,14 +30,13 @@ _KINDS = {
 }
 
 
-def saved_task(name: str, config: Any, options: TaskOptions) -> tuple[Task, str]:
+def saved_task(name: str, config: Any) -> tuple[Task, str]:
     """The task of a saved model, and the auto class that loads it."""
-    rows = _rows(config, options)
-    possible = [row for row in rows if config.model_type in _mapping(row[1])._model_mapping]
     if config.architectures:
-        if found := _find(config.architectures[:1], config, options):
+        if found := _find(config.architectures[:1], config):
             return found
         raise _refusal(name, config.architectures[0], config)
+    possible = [r for r in _rows(config) if config.model_type in _mapping(r[1])._model_mapping]
     if len(possible) != 1:
         raise InputError(
             f"{name}'s config.json names no architecture, so it isn't clear which head it has. "
@@ -46,13 +45,12 @@ def saved_task(name: str, config: Any, options: TaskOptions) -> tuple[Task, str]
     return possible[0]
 
 
-def task_in_memory(model: Any, reads: Reads, options: TaskOptions) -> Task:
+def task_in_memory(model: Any, reads: Reads) -> Task:
     """The task of a model's class or of its nearest parent. Any other model classifies."""
     pretrained = pretrained_in(model)
-    config, own = (
-        (None, type(model)) if pretrained is None else (pretrained.config, type(pretrained))
-    )
-    found = _find([cls.__name__ for cls in own.__mro__], config, options)
+    config = None if pretrained is None else pretrained.config
+    own = type(model if pretrained is None else pretrained)
+    found = _find([cls.__name__ for cls in own.__mro__], config)
     if found and found[0].reads == reads:
         return found[0]
     usual = TASKS["text-classification" if reads == "text" else "image-classification"]
@@ -85,13 +83,13 @@ def _refusal(name: str, architecture: str, config: Any) -> InputError:
     )
 
 
-def _rows(config: Any, options: TaskOptions) -> list[tuple[Task, str]]:
-    tasks = (task for task in TASKS.values() if task.applies(config, options))
+def _rows(config: Any) -> list[tuple[Task, str]]:
+    tasks = (task for task in TASKS.values() if task.applies(config))
     return [(task, auto_class) for task in tasks for auto_class in task.auto_classes]
 
 
-def _find(classes: Sequence[str], config: Any, options: TaskOptions) -> tuple[Task, str] | None:
-    rows = _rows(config, options)
+def _find(classes: Sequence[str], config: Any) -> tuple[Task, str] | None:
+    rows = _rows(config)
     for name in classes if config is not None else ():
         for task, auto_class in rows:
             if name in _architectures(auto_class, config):
@@ -115,7 +113,7 @@ def _architectures(auto_class: str, config: Any) -> set[str]:
     """The classes that it loads: transformers' own, registered ones, and a repository's own."""
     mapping = _mapping(auto_class)
     listed = [*mapping._model_mapping.values(), *mapping._extra_content.values()]
-    listed.append((vars(config).get("auto_map") or {}).get(auto_class, ()))
+    listed.append((getattr(config, "auto_map", None) or {}).get(auto_class, ()))
     entries = (e for some in listed for e in (some if isinstance(some, tuple | list) else [some]))
     return {getattr(entry, "__name__", entry).rpartition(".")[2] for entry in entries}
 

@@ -27,7 +27,7 @@ from flipscope.sensitivity import (
 _PAIRS_AT_ONCE = 2048
 
 
-def has_one_score(config: Any, _options: TaskOptions) -> bool:
+def has_one_score(config: Any) -> bool:
     return config is not None and config.num_labels == 1
 
 

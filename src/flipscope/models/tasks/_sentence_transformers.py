@@ -93,7 +93,8 @@ class _Texts(RawText):
             self.prompt = options.template.split("{}")[0]
         self.task = {} if task is None else {"task": task}
         longest = min(library.max_seq_length or UNLIMITED, UNLIMITED)
-        self.max_length, self._limit = vars(library[0]).get(f"{task}_length") or longest, {}
+        own = getattr(library[0], f"{task}_length", None)
+        self.max_length, self._limit = own or longest, {}
         if options.max_length is not None:
             self.max_length = min(whole_number("max_length", options.max_length), longest)
             self._limit = {"max_length": self.max_length}

@@ -27,9 +27,8 @@ class TaskOptions:
 
     def refuse_prompting(self, name: str) -> None:
         """For a model that isn't a language model."""
-        if (self.generate, self.stop, self.system, self.chat_template_kwargs) != (
-            None,
-        ) * 4 or self.shots:
+        given = (self.generate, self.stop, self.system, self.chat_template_kwargs)
+        if self.shots or any(option is not None for option in given):
             raise InputError(
                 f"{name} doesn't write text, so it takes no generate=, stop=, system=, shots= or "
                 "chat_template_kwargs=. Leave them out, or use a language model."
@@ -45,5 +44,5 @@ class Task:
     """transformers' auto classes, whose mappings list the architectures that do this task."""
     build: Callable[[Model, Any, TaskOptions], Model]
     """From (the bare model, its tokenizer or image processor, the options)."""
-    applies: Callable[[Any, TaskOptions], bool] = lambda _config, _options: True
-    """From (the model's config, the options), where the architecture alone doesn't decide."""
+    applies: Callable[[Any], bool] = lambda _config: True
+    """From the model's config, where the architecture alone doesn't decide."""
