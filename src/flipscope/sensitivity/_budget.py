@@ -108,6 +108,9 @@ def affordable(
         flops = max(
             counter.get_total_flops() / experiment.model.forward.can.calls, 2 * model.weights, 1
         )
+        if experiment.model.trees:  # What comes before an example, such as shots, is computed once.
+            allowed = blocks[0].allowed[typical[0]]
+            flops *= 1 - allowed.argmax() / len(allowed)
         passes = min(passes, factor * _FLOPS / flops)
     passes = max(_FEWEST_PASSES, float(f"{passes:.2g}"))
     if perturbation.deterministic and cells <= passes:

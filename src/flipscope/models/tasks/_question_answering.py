@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from scipy import special
 
-from flipscope.core import Indices, InputError
+from flipscope.core import InputError
 from flipscope.models.tasks._answers import needs_scores
 from flipscope.models.tasks._batches import batches_by_length
 from flipscope.models.tasks._task import TaskOptions
 from flipscope.models.tasks._text import text_model
+from flipscope.models.tasks._tokenizing import numbers
 from flipscope.runtime import Outputs, as_objects, find_module
 from flipscope.sensitivity import (
     Capabilities,
     Change,
     Encoded,
     Forward,
-    IndexedData,
     Model,
     RawText,
     Readout,
@@ -76,12 +76,6 @@ class _Questions(RawText):
             f"the model's tokenizer, in windows of {window} tokens that overlap by {self.overlap}"
         )
 
-    def __call__(self, data: IndexedData, indices: Indices) -> Iterator[Encoded]:
-        for encoded in super().__call__(data, indices):
-            for example in encoded.examples or ():
-                _question_and_passage(example)
-            yield encoded
-
     def windows(self, question: str, passage: str) -> Iterator[dict[str, Any]]:
         """The question beside each stretch of the passage. `word` is -1 outside the passage."""
         side = int(self.tokenizer.padding_side == "right")  # XLNet reads the passage first.
@@ -91,9 +85,8 @@ class _Questions(RawText):
             [texts[0]], [texts[1]], return_offsets_mapping=True, verbose=False
         )
         whole = {name: np.array(values[0], dtype=np.int64) for name, values in encoding.items()}
-        inside = np.array([sequence == side for sequence in encoding.sequence_ids(0)], dtype=bool)
-        words = [-1 if word is None else word for word in encoding.word_ids(0)]
-        whole["word"] = np.where(inside, words, -1)
+        inside = numbers(encoding.sequence_ids(0)) == side
+        whole["word"] = np.where(inside, numbers(encoding.word_ids(0)), -1)
         columns, room = np.flatnonzero(inside), self.max_length - int((~inside).sum())
         if len(columns) <= room:
             yield whole
