@@ -108,7 +108,7 @@ def affordable(
         flops = max(
             counter.get_total_flops() / experiment.model.forward.can.calls, 2 * model.weights, 1
         )
-        if experiment.model.trees:  # What comes before an example, such as shots, is computed once.
+        if experiment.model.trees and experiment.site.unit:  # Shots are computed only once.
             allowed = blocks[0].allowed[typical[0]]
             flops *= 1 - allowed.argmax() / len(allowed)
         passes = min(passes, factor * _FLOPS / flops)
