@@ -89,9 +89,9 @@ def trials(config: Config) -> Iterator[Trial]:
     yield from (volume(first, "majority", twin, "errors") for twin in ("none", "half"))
     yield from (volume(MLP, *case, "separation") for case in cases)
 
-    for model, changes in (models | {MLP: {}}).items():
+    for model in (*models, MLP):
         shared = {name: dict(config)[name] for name in ("seeds", "steps", "lockstep")}
-        shared["recipe"] = config.recipe.model_copy(update=changes)
+        shared["recipe"] = config.recipe.model_copy(update=models.get(model))
         for family, negated in cases:
             settings = shared | {"family": family, "negated": negated}
             arch = "mlp" if model == MLP else None
