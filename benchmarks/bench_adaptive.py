@@ -72,7 +72,7 @@ def image_row():
         return len(b.image_loop(model, rows[:batch], 16, 3.87, batch))
 
     name = "ViT-B/16, 200 photographs, 16-pixel patches, σ = 3.87, to ±10%"
-    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 1500, error=0.1)
+    return row(name, model, photos, fs.Gaussian(3.87), loop, b.IMAGE_BATCHES, 720, error=0.1)
 
 
 def text_rows():
@@ -80,7 +80,7 @@ def text_rows():
     texts = b.long_texts(model.tokenizer)
     name = "DistilBERT, 200 texts of about 250 tokens, resampled, to ±10%"
     loop = text_sampler(model, texts, "resample")
-    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 1200, error=0.1)
+    yield row(name, model, texts, fs.Resample(), loop, (4, 8), 600, error=0.1)
     texts = b.sentences()
     name, loop = "DistilBERT, SST-2 dev, typos, to ±5%", typo_sampler(model, texts)
     yield row(name, model, texts, fs.Typo(), loop, b.TEXT_BATCHES, 600, error=0.05)
@@ -92,7 +92,7 @@ def run():
             "To a stated precision",
             "Seed 0. Each long text joins random SST-2 sentences; texts of one sentiment flip too "
             "seldom to measure. The jobs have budgets "
-            "of passes worth 25, 20 and 10 minutes of the float32 loop, times "
+            "of passes worth 12, 10 and 10 minutes of the float32 loop, times "
             "`FLIPSCOPE_BENCH_SCALE`. One that runs out is marked as stopped, and is compared at "
             "the precision that it reached; ranking then takes a larger share of its time than in "
             "a whole run. For ±e, uniform sampling needs (1.96 / e)² (1 − S) / S draws, and a "

@@ -182,6 +182,7 @@ PERTURBATION_OPTIONS = {
     field.name
     for kind in (fs.Gaussian, fs.Flip, fs.Resample, fs.Replace)
     for field in dataclasses.fields(kind)
+    if field.init
 }
 FUNCTION_OPTIONS = options(fs.BooleanFunction.from_file, fs.BooleanFunction.from_family)
 MODEL_OPTIONS = options(fs.geometry.Recogniser) - {"max_bits", "vocabulary", "classes"}

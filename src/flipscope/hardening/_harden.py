@@ -131,7 +131,7 @@ def harden(
         else:
             penalty = Restoring(Pairs(experiment, trained, tokens))
             taken, seconds = _train(penalty, folder, job, most_steps, most_seconds, progress)
-            _folder.save_model(folder, penalty.student.to(original.function.dtype), processor)  # type: ignore[attr-defined]
+            _folder.save_model(folder, penalty.finished(), processor)
             del penalty
         better = _loaded_like(original, folder)
         with warnings.catch_warnings(action="ignore", category=FlipscopeWarning):

@@ -22,6 +22,7 @@ _LAYERS_RATE, _TABLE_RATE = 1e-4, 2e-3
 _KEPT_WEIGHT, _PLAIN_WEIGHT = 4.0, 0.3
 _BATCHES_FOR_METRIC, _BATCHES_FOR_PIECES = 5, 120
 _WARM_UP = 5
+_SHARE_KEPT = 0.6
 
 
 class _Reached(BaseException):
@@ -67,6 +68,15 @@ class Restoring:
             schedule=lambda step: min((step + 1) / _WARM_UP, 1.0, 2 * left(step)),
             seed=self._pairs.experiment.seed,
         )
+
+    @torch.no_grad()
+    def finished(self) -> nn.Module:
+        """The student, with its layers moved part of the way back (Wortsman et al., 2022). That
+        costs little of the gain, and undoes much of the drift on clean examples."""
+        for own, first in zip(self.student.parameters(), self._teacher.parameters(), strict=True):
+            if all(own is not table for table in self._tables):
+                own.lerp_(first.to(own), 1 - _SHARE_KEPT)
+        return self.student.to(self._teacher.dtype)
 
     def __call__(self, model: nn.Module, inputs: Any) -> tuple[Tensor, Tensor]:
         """A token's error e costs |e|² + eᵀMe, each scaled so that guessing the mean costs 1."""
