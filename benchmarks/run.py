@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
-FIRST = ["engine", "adaptive", "tree", "scaling"]
+FIRST = ["engine", "adaptive", "seeds", "tree", "scaling"]
 INTRODUCTION = """\
 # Performance
 
