@@ -15,6 +15,7 @@ from flipscope.studies.spec import Study, StudyResult
 # They stand here so that listing the studies imports none of them, which would take seconds.
 QUESTIONS = {
     "constructions": "What do hand-set PARITY and FIRST transformers pay for longer strings?",
+    "designs": "Does volume tell you how to build a model that learns PARITY?",
     "grokking": "Does sensitivity show progress while test accuracy is still flat?",
     "init-profiles": "Do randomly initialised transformers compute functions of low sensitivity?",
     "interventions": "Does training for low sensitivity buy robustness, and at what cost?",

@@ -333,8 +333,11 @@ class BooleanRecipe(Settings):
             for matrix in (each for each in model.parameters() if each.ndim > 1):
                 matrix.data.mul_(self.scale)
             return model
-        options = self.model_dump(exclude={"batch_size", "learning_rate"})
-        return recogniser(seed=derive_seed(seed, "model", bits), max_bits=bits, **options)
+        seed = derive_seed(seed, "model", bits)
+        return recogniser(seed=seed, max_bits=bits, **self.architecture())
+
+    def architecture(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"batch_size", "learning_rate"})
 
     def schedule(
         self, bits: int, steps: int, check_every: int, ramp: int = 0, arch: Portable | None = None
