@@ -30,6 +30,6 @@ def test_the_estimates_recover_a_planted_ranking():
     values["volumes"][name] = {"log10_volume": None, "status": "stalled"}
     values["runs"][f"{PATIENT}: parity, {config.patient_bits}"] = runs(100)
     found = analysis.estimates(config, values)
-    wanted = {"ranking": 1, "shortest": 1, "longest": 0, "first": 1 / place, "text": 1.4}
+    wanted = {"ranking": 1, "shortest": 1, "longest": 0, "first": 1 / 14, "text": 1.3}
     assert {key: found[key].value for key in wanted} == pytest.approx(wanted)
     assert math.isnan(found[f"{name}, log₁₀ volume"].value)

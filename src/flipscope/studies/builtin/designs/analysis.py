@@ -1,5 +1,6 @@
 """The ranking by volume against that by training, and the first design against the standard."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -81,7 +82,7 @@ def _learnt(config: Config, values: Values, name: str, bits: int) -> Estimate:
 
 
 def estimates(config: Config, values: Values) -> Estimates:
-    (first, *_, last), lengths = config.designs, config.lengths
+    (first, *_, last), lengths = config.compared, config.lengths
     volumes = [_log_volume(values, name) for name in config.designs]
     steps = [
         [_steps(config, values, n, "parity", bits) for bits in lengths] for n in config.designs
@@ -92,9 +93,10 @@ def estimates(config: Config, values: Values) -> Estimates:
         "longest": _learnt(config, values, first, lengths[-1]),
         "text": across(100 * np.subtract(values["text"][first], values["text"][last])),
     }
-    for family in OTHERS:
-        own, usual = (_steps(config, values, name, family, lengths[0]) for name in (first, last))
-        found[family] = geometric(own - usual)
+    for family, name in itertools.product(OTHERS, config.compared[:-1]):
+        own, usual = (_steps(config, values, each, family, lengths[0]) for each in (name, last))
+        key = family if name == first else f"{name}, ratio of steps on {named(family)}"
+        found[key] = geometric(own - usual)
     for name in config.designs:
         volume = values["volumes"][name]
         interval = tuple(volume["interval"]) if volume["status"] == "converged" else None

@@ -1,10 +1,10 @@
 """PARITY's volume under each design, training on it, and what the first design costs elsewhere."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from flipscope.core import derive_seed
 from flipscope.models import train_tokenizer
@@ -25,30 +25,34 @@ def _sine(frequency: float, **changes: Any) -> Design:
     return Design(**{"layers": 1, "activation": "sine", "frequency": frequency} | changes)
 
 
+# By PARITY's volume at 5 bits, largest first.
 DESIGNS = {
-    "sin 30x, faint positions": _sine(30, position_scale=_FAINT),
     "sin 30x, no positions": _sine(30, positions="none"),
+    "sin 30x, faint positions": _sine(30, position_scale=_FAINT),
     "sin 100x, faint positions": _sine(100, position_scale=_FAINT),
-    "sin 10x, faint positions": _sine(10, position_scale=_FAINT),
-    "sin 3x, faint positions": _sine(3, position_scale=_FAINT),
-    "sin 30x, faint positions, 2 layers": _sine(30, position_scale=_FAINT, layers=2),
     "sin 30x, positions at 0.3": _sine(30, position_scale=0.3),
+    "sin 10x, faint positions": _sine(10, position_scale=_FAINT),
+    "sin 30x, faint positions, 2 layers": _sine(30, position_scale=_FAINT, layers=2),
     "sin 30x": _sine(30),
-    "ReLU, no positions": Design(layers=1, positions="none"),
-    "ReLU, faint positions": Design(layers=1, position_scale=_FAINT),
-    "ReLU, faint positions, 2 layers": Design(position_scale=_FAINT),
-    "ReLU, faint positions, weights × 3": Design(layers=1, position_scale=_FAINT, scale=3),
-    "GELU, faint positions": Design(layers=1, activation="gelu", position_scale=_FAINT),
     "tanh, faint positions, weights × 3": Design(
         layers=1, activation="tanh", position_scale=_FAINT, scale=3
     ),
+    "ReLU, faint positions, weights × 3": Design(layers=1, position_scale=_FAINT, scale=3),
+    "ReLU, faint positions, 2 layers": Design(position_scale=_FAINT),
+    "sin 3x, faint positions": _sine(3, position_scale=_FAINT),
+    "ReLU, no positions": Design(layers=1, positions="none"),
+    "ReLU, faint positions": Design(layers=1, position_scale=_FAINT),
     STANDARD: Design(),
+    "GELU, faint positions": Design(layers=1, activation="gelu", position_scale=_FAINT),
 }
 
 
 class Config(Settings):
-    designs: dict[str, Design] = Field(
-        DESIGNS, min_length=2, description="The first is compared with the last on other tasks."
+    designs: dict[str, Design] = DESIGNS
+    compared: tuple[str, ...] = Field(
+        (*list(DESIGNS)[:2], STANDARD),
+        min_length=2,
+        description="On other tasks. The claims set the first against the last.",
     )
     bits: int = Field(5, ge=2, le=6, description="For the volumes.")
     sweeps: PositiveInt = 8
@@ -64,10 +68,18 @@ class Config(Settings):
     patient_steps: PositiveInt = 40_000
     patient_seeds: PositiveInt = 4
 
+    @model_validator(mode="after")
+    def _compared_are_designs(self) -> Self:
+        if absent := set(self.compared) - set(self.designs):
+            raise ValueError(f"compared names {sorted(absent)}, which designs lacks")
+        return self
 
+
+_TWO = ("sin 30x, faint positions", STANDARD)
 PRESETS = {
     "quick": Config(
-        designs={name: DESIGNS[name] for name in ("sin 30x, faint positions", STANDARD)},
+        designs={name: DESIGNS[name] for name in _TWO},
+        compared=_TWO,
         bits=3,
         sweeps=1,
         repeats=2,
@@ -128,9 +140,8 @@ def trials(config: Config) -> Iterator[Trial]:
         settings = shared | {"family": "parity", "recipe": design}
         yield from by_length(train, config.lengths, settings, {"name": name})
 
-    first, *_, last = config.designs
     data = {"data": Source(texts, {"name": config.text, "train": None, "test": None})}
-    for name in (first, last):
+    for name in config.compared:
         own, labels = {"recipe": config.designs[name]}, {"name": name}
         for family in OTHERS:
             yield from by_length(
