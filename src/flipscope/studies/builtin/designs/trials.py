@@ -64,7 +64,7 @@ class Config(Settings):
     text: str = Field("sst2", description="A data set of texts in two classes.")
     text_steps: PositiveInt = Field(2000, description="Of 32 texts each.")
     patient: Design = Design(width=32, heads=4, batch_size=256, learning_rate=1e-3)
-    patient_bits: int = Field(12, ge=6)
+    patient_bits: int = Field(10, ge=6)
     patient_steps: PositiveInt = 40_000
     patient_seeds: PositiveInt = 4
 
