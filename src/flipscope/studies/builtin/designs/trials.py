@@ -114,7 +114,7 @@ def on_text(context: Context, *, recipe: Design, steps: int, seeds: list[int]) -
     seen, unseen = (tokenizer(s.inputs, **options)["input_ids"] for s in (data.train, data.test))
 
     def accuracy(seed: int) -> float:
-        sizes = {"vocabulary": len(tokenizer), "max_bits": _LENGTH}
+        sizes: dict[str, Any] = {"vocabulary": len(tokenizer), "max_bits": _LENGTH}
         model = recogniser(seed=derive_seed(seed, "text"), **sizes, **recipe.architecture())
         Training(
             model.to(context.device),
