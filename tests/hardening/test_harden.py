@@ -109,7 +109,7 @@ def test_each_kind_of_change_trains_and_buffers_stay(saved_models, tmp_path, nam
     old, new = weights(saved_models / name), weights(tmp_path)
     moved = {name for name in old if not old[name].equal(new[name])}
     assert moved and not any("running" in name for name in moved)
-    assert len(set(fs.load(tmp_path).comparison.perturbations)) >= 2
+    assert len(set(fs.load(tmp_path).comparison.perturbations)) == 2
 
 
 def test_no_copy_of_an_example_that_judges_is_trained_on():

@@ -9,7 +9,7 @@ import numpy as np
 from flipscope.core import Floats
 from flipscope.studies.spec import Guide, Outcomes, Panel
 
-from ..shared.boolean import count, train
+from ..shared.boolean import count, log_steps, train
 from ..shared.claims import Claim
 from ..shared.estimates import Estimate, Estimates, across, geometric, proportion, rank_correlation
 from ..shared.figures import named, panel, series
@@ -72,9 +72,7 @@ def _log_volume(values: Values, name: str) -> float:
 
 
 def _steps(config: Config, values: Values, name: str, family: str, bits: int) -> Floats:
-    """Each seed's log steps. A length that wasn't reached counts at the budget."""
-    runs = values["runs"][f"{name}: {family}, {bits}"]
-    return np.log([run["steps"] for run in runs] or [config.steps] * config.seeds)
+    return log_steps(values["runs"][f"{name}: {family}, {bits}"], config.steps, config.seeds)
 
 
 def _learnt(config: Config, values: Values, name: str, bits: int) -> Estimate:

@@ -295,6 +295,11 @@ def count(runs: Sequence[SeedRun], status: str = "learnt") -> int:
     return sum(run["status"] == status for run in runs)
 
 
+def log_steps(runs: Sequence[SeedRun], budget: int, seeds: int) -> np.ndarray:
+    """Each seed's. A length that wasn't reached counts at the budget."""
+    return np.log([run["steps"] for run in runs] or [budget] * seeds)
+
+
 def recogniser(*, init: str, scale: float, seed: int, **options: Any) -> Recogniser:
     with random_state_kept():
         return initialise(Recogniser(**options), init, scale=scale, seed=seed)
@@ -374,7 +379,8 @@ def target(
     mask = masks.get(negated, np.full(bits, negated == "all"))
     if family == "band":
         return lambda x: abs((x ^ mask).sum(axis=-1) - bits / 2) < _QUARTILE * bits**0.5 / 2
-    return lambda x: Family(family, bits)(x ^ mask)
+    function = Family(family, bits)
+    return lambda x: function(x ^ mask)
 
 
 def truth_table(family: str, bits: int, negated: Negated = "none") -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from flipscope.core import Floats
 from flipscope.studies.spec import Guide, Outcomes, Panel
 
-from ..shared.boolean import train
+from ..shared.boolean import count, log_steps, train
 from ..shared.claims import Claim
 from ..shared.estimates import UNKNOWN, Estimate, Estimates, across, geometric, proportion
 from ..shared.figures import named, panel, series
@@ -86,14 +86,11 @@ def _volume(values: Values, model: str, case: Case, score: str | None = None) ->
 
 
 def _steps(config: Config, values: Values, model: str, case: Case, bits: int) -> Floats:
-    """Each seed's log steps. A length that wasn't reached counts at the budget."""
-    runs = values["runs"][_key(model, *case, bits)]
-    return np.log([run["steps"] for run in runs] or [config.steps] * config.seeds)
+    return log_steps(values["runs"][_key(model, *case, bits)], config.steps, config.seeds)
 
 
 def _learnt(config: Config, values: Values, model: str, case: Case, bits: int) -> Estimate:
-    runs = values["runs"][_key(model, *case, bits)]
-    return proportion(sum(run["status"] == "learnt" for run in runs), config.seeds)
+    return proportion(count(values["runs"][_key(model, *case, bits)]), config.seeds)
 
 
 def _mean(rows: Sequence[Floats]) -> Floats:
@@ -157,14 +154,12 @@ def estimates(config: Config, values: Values) -> Estimates:
         point = Estimate(own["log10_volume"], interval) if interval else UNKNOWN
         found[f"log₁₀ volume, {name}"] = point
     for name, runs in values["runs"].items():
-        learnt = sum(run["status"] == "learnt" for run in runs)
-        found[f"share learnt, {name}"] = proportion(learnt, config.seeds)
+        found[f"share learnt, {name}"] = proportion(count(runs), config.seeds)
     return found
 
 
 def panels(config: Config, values: Values) -> Iterator[Panel]:
-    models = list(config.models())
-    cases = [(f, twin) for f, own in config.twins.items() for twin in ("none", *own)]
+    models, cases = list(config.models()), config.cases()
     labels = {case: named(case[0]) + f", {case[1]}" * (case[1] != "none") for case in cases}
     shown = labels | {("parity", "none"): "PARITY"}
     points = [

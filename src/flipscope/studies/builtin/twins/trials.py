@@ -41,6 +41,10 @@ class Config(Settings):
             raise ValueError('the checks need majority, with "half" negated')
         return twins
 
+    def cases(self) -> list[tuple[str, str]]:
+        """Each function and each of its twins, as a family and the bits negated."""
+        return [(family, twin) for family, own in self.twins.items() for twin in ("none", *own)]
+
     def models(self) -> dict[str, dict[str, Any]]:
         return {
             f"{kind} × {scale:g}": {"positions": kind, "position_scale": scale}
@@ -66,8 +70,7 @@ PRESETS = {
 
 
 def trials(config: Config) -> Iterator[Trial]:
-    cases = [(family, twin) for family, own in config.twins.items() for twin in ("none", *own)]
-    models, seed = config.models(), config.lockstep.first_seed
+    cases, models, seed = config.cases(), config.models(), config.lockstep.first_seed
 
     def volume(model: str, family: str, negated: Any, score: str = "chance") -> Trial:
         settings = {"table": truth_table(family, config.bits, negated), "margin": MARGIN}
