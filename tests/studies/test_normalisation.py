@@ -1,4 +1,5 @@
 import gzip
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -10,15 +11,22 @@ from scipy import stats
 from torch import nn
 
 import flipscope as fs
+from flipscope.models import Layer
 from flipscope.studies.builtin.normalisation.analysis import CLAIMS, share
 from flipscope.studies.builtin.normalisation.config import PRESETS, Config, Network
-from flipscope.studies.builtin.normalisation.networks import PatchNorm, image_network, text_network
+from flipscope.studies.builtin.normalisation.networks import (
+    Mean,
+    PatchNorm,
+    image_network,
+    text_network,
+)
 from flipscope.studies.builtin.normalisation.trials import ByLength, Clipped, Normed, read, some_of
 from flipscope.studies.builtin.shared.estimates import UNKNOWN
 from flipscope.studies.spec import Outcome, Outcomes, function_name
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "confirm_normalisation.py"
 SMALL = Network(width=8, depth=1)
+OTHER_CLAIMS = [claim for claim in CLAIMS if not claim.key.startswith("cifar")]
 
 
 def test_the_patch_norm_standardises_each_token_and_touches_no_other():
@@ -33,16 +41,26 @@ def test_the_patch_norm_standardises_each_token_and_touches_no_other():
 
 @pytest.mark.parametrize("arm", PRESETS["full"].fashion_mnist.arms)
 def test_arms_differ_from_the_bare_architecture_in_their_norms_alone(arm):
+    architecture, _, norms = arm.partition("+")
     model, bare = (
         image_network(name, SMALL, patch=4, shape=(8, 8, 1), classes=3, seed=1).eval()
-        for name in (arm, arm.partition("+")[0])
+        for name in (arm, architecture)
     )
     inner = [module for module in model.modules() if isinstance(module, nn.LayerNorm)]
-    assert bool(inner) == (arm == "vit+norms")
+    assert bool(inner) == (norms in ("norms", "inner"))
     images = torch.randn(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
-    if arm.endswith("+norm"):
+    if norms == "norm":
         torch.testing.assert_close(model(images), bare(PatchNorm(4)(images)))
-    assert torch.allclose(model(images), model(9 * images), atol=1e-4) == ("+" in arm)
+    assert torch.allclose(model(images), model(9 * images), atol=1e-4) == ("norm" in norms)
+
+
+def test_the_mean_is_attention_with_no_queries():
+    mean, attention = Mean(8), Layer(8, 2, norm_first=True).attention.requires_grad_(False)
+    attention.project.weight[:8], attention.project.bias[:8] = 0, 0
+    attention.project.weight[16:] = mean.value.weight.detach()
+    attention.project.bias[16:], attention.out = mean.value.bias.detach(), mean.out
+    x = torch.randn(2, 5, 8, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(mean(x, None).expand_as(x), attention(x, None))
 
 
 @pytest.mark.parametrize("arm", PRESETS["full"].sst2.arms)
@@ -83,17 +101,17 @@ def test_a_shares_interval_ends_where_students_test_starts_to_reject():
     assert share(-part, -whole) is UNKNOWN
 
 
-def invented(sensitivity, accuracy=lambda arm: 0.9):
-    """The summary of models whose readings are `sensitivity(arm, kind)`, give or take 2%."""
-    config = Config(data_sets=("fashion_mnist", "sst2"))
+def invented(sensitivity, accuracy=lambda arm: 0.9, data_sets=("fashion_mnist", "sst2")):
+    """The summary of models whose readings are `sensitivity(arm, probe, data set)`, ± 2%."""
+    config = Config(data_sets=data_sets)
     random, outcomes = np.random.default_rng(0), []
-    sizes = {"parameters": 1, "train_examples": 9, "test_examples": 1000, "commonest_label": 0.68}
+    sizes = {"parameters": 1, "steps": 9, "test_examples": 1000, "commonest_label": 0.68}
     for name, design in config.designs().items():
         for seed in range(design.seeds):
             for arm in design.arms:
                 values = sizes | {"train_accuracy": 0.9, "test_accuracy": accuracy(arm)}
                 run = Outcome("", {"arm": arm, "seed": seed}, values, 0, 0, {"data_set": name})
-                exact = np.array([sensitivity(arm, probe.kind) for probe in design.probes()])
+                exact = np.array([sensitivity(arm, probe, name) for probe in design.probes()])
                 # The seed's own factor is large, and cancels only if seeds are paired.
                 found = {
                     "sensitivities": exact * (1 + seed) / 6 * random.lognormal(0, 0.02, len(exact))
@@ -102,11 +120,11 @@ def invented(sensitivity, accuracy=lambda arm: 0.9):
     return fs.studies.find("normalisation").summarise(config, Outcomes(outcomes))
 
 
-def norm_alone(arm, kind):
-    return 0.4 if kind == "noise" and "+" not in arm else 0.1
+def norm_alone(arm, probe, _):
+    return 0.4 if probe.kind == "noise" and "+" not in arm else 0.1
 
 
-def attention_alone(arm, kind):
+def attention_alone(arm, *_):
     return 0.1 if arm.startswith(("vit", "encoder")) else 0.4
 
 
@@ -120,8 +138,19 @@ def attention_alone(arm, kind):
 def test_the_findings_tell_the_norm_from_attention(world, values, failing):
     findings = invented(world).findings
     assert [f.value for f in findings] == pytest.approx(values, rel=0.04, abs=0.02)
-    expected = {c.key: "doesn't hold" if c.key in failing else "holds" for c in CLAIMS}
+    expected = {c.key: "doesn't hold" if c.key in failing else "holds" for c in OTHER_CLAIMS}
     assert {f.key: f.verdict for f in findings} == expected
+
+
+def test_a_contrast_on_cifar_is_mixed_if_the_two_matchings_disagree():
+    def world(arm, probe, data_set):
+        harm = 3 if probe.off_grid and "norm" in arm else 1
+        mean = 4 if arm == "mean+inner" and data_set == "cifar10" else 1
+        return 0.01 * harm * mean * (probe.multiple if arm == "cnn" else 1)
+
+    findings = invented(world, data_sets=("cifar10", "cifar10_compute")).findings
+    assert [f.value for f in findings] == pytest.approx([1, 1, 4, 1, 2, 3], rel=0.04)
+    assert [f.verdict for f in findings[2:]] == ["holds", "doesn't hold", "mixed", "holds"]
 
 
 def test_a_model_that_barely_beats_the_commonest_answer_is_not_ranked():
@@ -140,10 +169,19 @@ def test_a_tiny_run_finds_that_the_norm_bounds_the_noise(run_study):
         stripes=small | {"arms": ["vit+norms", "cnn+norm", "cnn"]},
         votes=small | {"arms": ["encoder", "frozen-lstm"], "edited": 8},
     ).summary
-    assert [f.key for f in summary.findings] == [claim.key for claim in CLAIMS]
-    loudest = {line.label: line.y[-1] for panel in summary.panels[:2] for line in panel.series}
-    assert loudest["CNN, no norm"] > 3 * loudest["CNN, normed"]
-    assert loudest["encoder, no norm"] > loudest["encoder, normed"]
+    assert [f.key for f in summary.findings] == [claim.key for claim in OTHER_CLAIMS]
+    loudest = {line.label: line.y[-1] for panel in summary.panels[::2] for line in panel.series}
+    assert loudest["CNN, no norm"] > 3 * loudest["CNN, token norm"]
+    assert loudest["encoder, no norm"] > loudest["encoder, token norm"]
+
+
+def test_a_budget_of_flops_sets_each_arms_steps(run_study):
+    mlp = {"width": 8, "depth": 1, "batch_size": 32, "flops": 1e7}
+    stripes = {"seeds": 1, "examples": 20, "multiples": [], "arms": ["mlp"], "mlp": mlp}
+    values = run_study("normalisation", data_sets=["stripes"], stripes=stripes).summary.values
+    # Two FLOPs a weight, forwards and for its gradient, and again for the hidden layer's.
+    step = 32 * (2 * 2 * 768 * 8 + 3 * 2 * 8 * 4)
+    assert values["stripes"]["mlp"]["steps"] == [math.ceil(1e7 / step)]
 
 
 def test_the_confirming_script_runs_without_flipscope(tmp_path, monkeypatch, capsys):

@@ -9,9 +9,15 @@ import transformers
 
 import flipscope as fs
 from flipscope.studies.builtin.photographs.analysis import lead
-from flipscope.studies.builtin.photographs.trials import PRESETS, share_of_photos, uncropped
+from flipscope.studies.builtin.photographs.trials import PRESETS
+from flipscope.studies.builtin.shared.photos import share_of_photos, uncropped
 
 QUICK = PRESETS["quick"]
+
+
+def loaded(name):
+    classifier = uncropped(name, 16, torch.device("cpu"))
+    return fs.load_model(classifier.network, processor=classifier.prepare)
 
 
 @pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning")
@@ -19,7 +25,7 @@ def test_each_change_in_the_mixture_has_the_sensitivity_that_it_has_alone(run_st
     cnn = {"name": "stand-in cnn", "passes": 6000}
     summary = run_study("photographs", shares=1, limit=40, cnns=[cnn]).summary
     photos = share_of_photos(None, names=QUICK.photos, limit=40, size=16, share=0, shares=1)
-    model, _ = uncropped("stand-in cnn", 16, torch.device("cpu"))
+    model = loaded("stand-in cnn")
     for change in QUICK.probes[1:]:
         plain = fs.measure(
             model,
@@ -55,5 +61,4 @@ def test_a_saved_model_keeps_its_normalisation_and_loses_its_crop(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     pictures = np.random.default_rng(0).integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
     pixels = torch.tensor((pictures / np.float32(255) - mean) / deviation).permute(0, 3, 1, 2)
-    model, _ = uncropped(str(tmp_path), 16, torch.device("cpu"))
-    torch.testing.assert_close(model(pictures), network(pixels).logits)
+    torch.testing.assert_close(loaded(str(tmp_path))(pictures), network(pixels).logits)

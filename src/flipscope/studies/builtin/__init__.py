@@ -26,6 +26,7 @@ QUESTIONS = {
     "progress": "Does early sensitivity predict when a model will leave its plateau?",
     "remedies": "At equal budgets, what helps a transformer to learn a parity or FIRST?",
     "robustness": "Across many models, does low sensitivity go with robustness and flatness?",
+    "shielding": "What shields a pretrained ViT from a noisy patch: attention, or its norms?",
     "sparse-vs-frequent": "Given two rules that both fit, does attention learn the less sensitive?",
     "spectral-bias": "Do attention kernels favour low degrees, and how tight are the robustness "
     "bounds?",

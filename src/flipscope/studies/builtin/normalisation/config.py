@@ -11,6 +11,8 @@ from ..shared.data import SYNTHETIC
 
 ImageArm = Literal[
     "vit+norms",
+    "vit+inner",
+    "mean+inner",
     "vit+norm",
     "vit",
     "cnn+norm",
@@ -20,13 +22,16 @@ ImageArm = Literal[
     "mlp+norm",
     "mlp",
 ]
-"""`+norm` puts one layer norm on each raw patch, and a bare name has none anywhere. `vit+norms` is
-the authors' kind of ViT, which has that norm and also the usual ones inside its layers."""
+"""`+norm` puts one layer norm on each raw patch, and a bare name has none anywhere. `vit+inner` is
+the standard ViT, with norms inside its layers, and `vit+norms` is the authors', which has both.
+`mean` is the ViT with a mean over the tokens in place of attention."""
 TextArm = Literal["encoder", "lstm", "frozen-lstm", "bag"]
 """A frozen LSTM keeps its random embeddings and classifier, as in the authors' code."""
 ImageChange = Literal["clipped", "swap"]
 TextChange = Literal["clipped", "swap", "resample", "typo", "delete"]
-DataSet = Literal["fashion_mnist", "cifar10", "sst2", "mrpc", "qqp", "stripes", "votes"]
+DataSet = Literal[
+    "fashion_mnist", "cifar10", "cifar10_compute", "sst2", "mrpc", "qqp", "stripes", "votes"
+]
 
 
 class Network(Settings):
@@ -35,9 +40,11 @@ class Network(Settings):
     width: PositiveInt
     depth: PositiveInt = 2
     heads: PositiveInt = Field(2, description="For a transformer.")
+    position_scale: PositiveFloat = Field(1.0, description="Of a ViT's first position vectors.")
     kernel: PositiveInt = Field(3, description="For a ConvMixer.")
     dropout: float = Field(0.0, ge=0, lt=1, description="For an encoder or an LSTM.")
     epochs: PositiveInt = 1
+    flops: PositiveFloat | None = Field(None, description="The cycle's length, in place of epochs.")
     learning_rate: PositiveFloat = Field(1e-2, description="The peak of one cycle.")
     batch_size: int = Field(128, ge=2)
     accuracy: float | None = Field(
@@ -52,6 +59,8 @@ class Probe(NamedTuple):
     multiple: float = 1.0
     """Of the paper's sigma."""
     held_out: bool = False
+    off_grid: bool = False
+    """Whether the patch covers a part each of four tokens."""
 
 
 class _Design(Settings):
@@ -72,7 +81,8 @@ class _Design(Settings):
 
     def network(self, arm: str) -> Network:
         """An architecture's size and training, which its arms share."""
-        return dict(self)[arm.partition("+")[0].replace("-", "_")]
+        name = arm.partition("+")[0]
+        return dict(self)["vit" if name == "mean" else name.replace("-", "_")]
 
     def probes(self) -> tuple[Probe, ...]:
         return (
@@ -90,6 +100,9 @@ class ImageDesign(_Design):
     cnn: Network = Network(width=8)
     convmixer: Network = Network(width=64)
     mlp: Network = Network(width=32, learning_rate=5e-3)
+
+    def probes(self) -> tuple[Probe, ...]:
+        return *super().probes(), Probe(off_grid=True)
 
 
 class TextDesign(_Design):
@@ -109,6 +122,24 @@ class TextDesign(_Design):
 
 
 Design = ImageDesign | TextDesign
+
+
+def _cifar10(accuracy: float | None) -> ImageDesign:
+    """Every arm has the same FLOPs to spend, and may stop early at a training accuracy."""
+    budget: dict[str, Any] = {"flops": 4.5e12, "accuracy": accuracy}
+    budget |= {"batch_size": 64, "learning_rate": 3e-3}
+    return ImageDesign(
+        data="cifar10",
+        sigma=1.0,
+        multiples=(0.25, 4.0, 16.0),
+        patch=4,
+        examples=2000,
+        positions=3,
+        changes=("swap",),
+        arms=("vit+norms", "vit+inner", "mean+inner", "vit", "cnn+norm", "cnn"),
+        vit=Network(width=48, position_scale=0.2, **budget),
+        cnn=Network(width=24, depth=3, **budget),
+    )
 
 
 def _pairs(data: str) -> TextDesign:
@@ -134,23 +165,17 @@ _SMALL = Network(width=16, depth=1, epochs=4, batch_size=32)
 
 
 class Config(Settings):
-    first_seed: NonNegativeInt = Field(0, description="Another value gives fresh runs.")
+    first_seed: NonNegativeInt = Field(100, description="Another value gives fresh runs.")
     data_sets: tuple[DataSet, ...] = Field(
-        ("fashion_mnist", "sst2", "mrpc"),
+        ("fashion_mnist", "cifar10", "cifar10_compute", "sst2", "mrpc"),
         min_length=1,
-        description="Which of the data sets below to run. The claims are judged on the first of "
-        "images and the first of text. Stripes and votes are generated.",
+        description="Which of the data sets below to run. The claims on CIFAR-10 are judged on "
+        "both of its runs, and the rest on the first other data set of images and the first of "
+        "text. Stripes and votes are generated.",
     )
     fashion_mnist: ImageDesign = ImageDesign(data="fashion-mnist", sigma=5**0.5, patch=7)
-    cifar10: ImageDesign = ImageDesign(
-        data="cifar10",
-        sigma=1.0,
-        patch=4,
-        vit=Network(width=64, depth=4, heads=4, epochs=20, learning_rate=3e-3, accuracy=0.75),
-        cnn=Network(width=24, epochs=20, learning_rate=3e-3, accuracy=0.75),
-        convmixer=Network(width=128, depth=4, kernel=5, epochs=20, accuracy=0.75),
-        mlp=Network(width=256, epochs=40, learning_rate=1e-3, accuracy=0.75),
-    )
+    cifar10: ImageDesign = _cifar10(accuracy=0.5)
+    cifar10_compute: ImageDesign = _cifar10(accuracy=None)
     sst2: TextDesign = TextDesign(data="sst2", examples=750)
     mrpc: TextDesign = _pairs("mrpc")
     qqp: TextDesign = _pairs("qqp")

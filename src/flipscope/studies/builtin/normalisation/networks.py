@@ -36,6 +36,17 @@ class PatchNorm(nn.Module):
         return normed.reshape(count, rows, columns, channels).movedim(-1, 1)
 
 
+class Mean(nn.Module):
+    """Attention with equal weights, which needs no queries or keys."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)
+
+    def forward(self, x: Tensor, visible: None) -> Tensor:
+        return self.out(self.value(x.mean(dim=1, keepdim=True)))
+
+
 class SimpleViT(nn.Module):
     """A ViT that averages its tokens (Beyer et al., 2022), with or without its layer norms."""
 
@@ -45,7 +56,8 @@ class SimpleViT(nn.Module):
         super().__init__()
         width, norm = network.width, nn.LayerNorm if norms else nn.Identity
         self.patches = nn.Conv2d(channels, width, patch, stride=patch)
-        self.positions = nn.Parameter(torch.randn((size // patch) ** 2, width))
+        positions = torch.randn((size // patch) ** 2, width)
+        self.positions = nn.Parameter(network.position_scale * positions)
         self.layers = nn.Sequential()
         for _ in range(network.depth):
             layer: Any = Layer(width, network.heads, norm_first=True)
@@ -69,15 +81,18 @@ def image_network(
     size, _, channels = shape
     options: dict[str, Any] = {"size": size, "channels": channels, "classes": classes}
     body: Any
-    if architecture == "vit":
+    if architecture in ("vit", "mean"):
         with seeded(derive_seed(seed, "initialisation")):
-            body = SimpleViT(network, patch=patch, norms=norms == "norms", **options)
+            body = SimpleViT(network, patch=patch, norms=norms in ("norms", "inner"), **options)
+            if architecture == "mean":
+                for layer in body.layers:
+                    layer.attention = Mean(network.width)
     else:
         options |= network.model_dump(include={"width", "depth"})
         options |= {"patch": patch, "kernel": network.kernel} if architecture == "convmixer" else {}
         body = reference_model(architecture, seed=seed, **options)
     body = body.to(memory_format=torch.channels_last)
-    return nn.Sequential(PatchNorm(patch), body) if norms else body
+    return nn.Sequential(PatchNorm(patch), body) if norms in ("norm", "norms") else body
 
 
 class BagOfWords(nn.Module):

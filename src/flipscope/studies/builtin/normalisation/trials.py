@@ -1,5 +1,7 @@
 """Training each arm once for each seed, and taking every reading from that one model."""
 
+import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator
@@ -25,7 +27,7 @@ from .networks import EPS, image_network, text_network
 EDITS = ("typo", "delete")
 WARM_UP = 0.1
 """The share of the steps over which the learning rate rises. It then falls linearly to zero."""
-_CHECK_EVERY, _CHECK_SIZE, _TEST_BATCH = 100, 4096, 256
+_CHECK_EVERY, _CHECK_SIZE, _TEST_BATCH = 50, 2048, 256
 
 
 class Clipped(fs.Gaussian):
@@ -105,6 +107,10 @@ def train(
         ids, lengths = unpack(context.needs["tokens"].artifact("encoded"))
         examples = ByLength(ids, lengths, torch.tensor(data.train.labels), network.batch_size, seed)
     steps = network.epochs * math.ceil(len(data.train.labels) / network.batch_size)
+    if network.flops:
+        rehearsal = Training(copy.deepcopy(model), examples, batch_size=network.batch_size)
+        rehearsal.until(steps=1)
+        steps = math.ceil(network.flops / rehearsal.flops)
     run = Training(
         model.to(context.device),
         examples,
@@ -174,15 +180,15 @@ def read(
     model = network if tokenizer is None else fs.load_model(network, processor=tokenizer)
 
     @functools.cache
-    def sample(held_out: bool, edit: bool) -> tuple[Any, Any]:
+    def sample(held_out: bool, off_grid: bool, edit: bool) -> tuple[Any, Any]:
         """The inputs, and which of their tokens count."""
         split = data.test if held_out else data.train
         rows = sample_rows(len(split.labels), edited if edit else examples, seed=seed)
         if tokenizer is None:
             pixels = scale_pixels(split.inputs[rows])
-            count = fs.Patches(run["patch"], layout="chw").count(pixels)
-            where = some_of(torch.ones(len(rows), count, dtype=torch.bool), positions, seed)
-            return pixels, fs.Patches(run["patch"], layout="chw", where=where)
+            patches = fs.Patches(run["patch"], offset=off_grid * (run["patch"] // 2), layout="chw")
+            every = torch.ones(len(rows), patches.count(pixels), dtype=torch.bool)
+            return pixels, dataclasses.replace(patches, where=some_of(every, positions, seed))
         chosen = [split.inputs[row] for row in rows]
         if edit:
             return chosen, fs.Words()
@@ -191,7 +197,7 @@ def read(
         return encoded, fs.Positions(where=some_of(ordinary, positions, seed))
 
     def sensitivity(probe: Probe) -> float:
-        inputs, tokens = sample(probe.held_out, probe.kind in EDITS)
+        inputs, tokens = sample(probe.held_out, probe.off_grid, probe.kind in EDITS)
         noise = _NOISES.get(probe.kind)
         perturbation = noise(probe.multiple * sigma) if noise else _OTHERS[probe.kind]()
         options = {"tokens": tokens, "units": "native", "seed": seed}

@@ -1,31 +1,23 @@
 """Measuring each model on each share of the photographs, under all the probes at once."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pydantic
-import torch
-from PIL import Image, ImageOps
 from pydantic import Field, PositiveFloat, PositiveInt
 
 import flipscope as fs
 from flipscope.core import InputError
-from flipscope.data import read
-from flipscope.models import PictureEncoder, reference_model, scale_pixels
 from flipscope.studies.spec import Context, Settings, Source, Trial
-from flipscope.training import Training
 
-from ..shared.data import SYNTHETIC, Split, images, sample_rows
+from ..shared.data import SYNTHETIC, Split
+from ..shared.photos import share_of_photos, uncropped
 from ..shared.running import quiet
 from .mixture import Probe, ProbeByPosition, RepeatedPatches
 
 _ERROR = 0.01
 """Of the mean over all probes. It is out of reach on purpose: each run spends its budget."""
-_STAND_INS = {"stand-in cnn": 0.25, "stand-in vit": 0.5}
-"""Small models for a run without downloads, and what each divides its pixels in [0, 1] by."""
-_CROP = 0.875
 
 
 class Pretrained(Settings):
@@ -105,75 +97,6 @@ PRESETS = {
 }
 
 
-def _labelled_photos(folder: Path | None, name: str, generated: int) -> tuple[Any, Any]:
-    """The images in `folder / name` and their labels, or else so many `generated` ones."""
-    if name == SYNTHETIC:
-        split = images(None, name=name, train=1, test=generated).test
-        return list(map(Image.fromarray, split.inputs)), split.labels
-    if folder is None:
-        raise InputError(f"This study needs photographs. Give --data DIR, with them in DIR/{name}.")
-    found = read(folder / name)
-    if found.kind != "image":
-        raise InputError(f"{folder / name} holds no images. Set `photos` to a folder of them.")
-    return found.inputs, found.labels
-
-
-def _cropped(picture: Image.Image, size: int, name: str) -> np.ndarray:
-    """ImageNet's central crop, which generated images don't need."""
-    margin = 0 if name == SYNTHETIC else (1 - _CROP) / 2
-    return np.asarray(ImageOps.fit(picture, (size, size), bleed=margin))
-
-
-def uncropped(name: str, size: int, device: torch.device) -> tuple[Any, str | None]:
-    """The model with its own normalisation but not its own crop, and its revision."""
-    scale: Any
-    origin: Any
-    if name in _STAND_INS:
-        scale, origin, revision = 0.5 / _STAND_INS[name], 0.0, None
-        network = _stand_in(name.split()[1], scale, device)
-    else:
-        loaded: Any = fs.load_model(name, device=device)
-        encoder = loaded.encoder
-        if not isinstance(encoder, PictureEncoder) or encoder.shape != (3, size, size):
-            raise InputError(f"{name} doesn't take {size}×{size} images. Change it, or `size`.")
-        network, revision = loaded.module, loaded.revision
-        scale, origin = encoder.scale, encoder.origin
-
-    def prepare(picture: Image.Image) -> torch.Tensor:
-        return scale_pixels(np.array(picture.resize((size, size)))[None])[0] * scale + origin
-
-    return fs.load_model(network, processor=prepare), revision
-
-
-def _stand_in(architecture: str, scale: float, device: torch.device) -> torch.nn.Module:
-    data = images(None, name=SYNTHETIC, train=600, test=1)
-    size = data.train.inputs.shape[1]
-    network = reference_model(architecture, parameters=10_000, size=size, classes=data.classes)
-    examples = scale * scale_pixels(data.train.inputs), torch.tensor(data.train.labels)
-    Training(network.to(device), examples, batch_size=32, learning_rate=3e-3).until(steps=60)
-    return network
-
-
-def share_of_photos(
-    folder: Path | None, *, names: tuple[str, ...], limit: int, size: int, share: int, shares: int
-) -> Split:
-    """A source: one share of a fixed sample of the photographs, cropped."""
-    every = []
-    for name in names:
-        pictures, labels = _labelled_photos(folder, name, limit)
-        if labels is None or np.asarray(labels).dtype.kind not in "iu":
-            raise InputError(
-                f"The images in {name} have no class numbers, so accuracy can't be stated. Put a "
-                "labels.csv beside them, with the columns file and label."
-            )
-        every += [(name, pictures, row, label) for row, label in enumerate(labels)]
-    chosen = [every[at] for at in sample_rows(len(every), limit, seed=0)[share::shares]]
-    if len(chosen) < 2:
-        raise InputError(f"{shares} shares need {2 * shares} images. Give more, or fewer shares.")
-    pixels = np.stack([_cropped(pictures[row], size, name) for name, pictures, row, _ in chosen])
-    return Split(pixels, np.array([label for *_, label in chosen], dtype=np.int64))
-
-
 @quiet()
 def measure(
     context: Context, *, model: Pretrained, probes: tuple[Probe, ...], patch: int, seed: int
@@ -181,10 +104,10 @@ def measure(
     """Each photograph's flip rate under each probe, without bias."""
     photos: Split = context.needs["photos"]
     count, size = photos.inputs.shape[:2]
-    loaded, revision = uncropped(model.name, size, context.device)
+    classifier = uncropped(model.name, size, context.device)
     tokens = RepeatedPatches(probes, patch, size // patch)
     m = fs.measure(
-        loaded,
+        fs.load_model(classifier.network, processor=classifier.prepare),
         photos.inputs,
         ProbeByPosition(tokens),
         tokens=tokens,
@@ -212,7 +135,7 @@ def measure(
         "flips": np.bincount(position // tokens.each, minlength=len(probes)),
         "accuracy": m.accuracy,
         "passes": m.passes,
-        "revision": revision,
+        "revision": classifier.revision,
     }
 
 

@@ -14,7 +14,7 @@ COLOUR = {
     "ConvMixer": 2,
     "MLP": 3,
     "LSTM": 4,
-    "bag of words": 5,
+    **dict.fromkeys(("bag of words", "mean"), 5),
     "random": 6,
     "frozen LSTM": 7,
     **dict.fromkeys(("PARITY", "sparse parity"), 8),
