@@ -19,6 +19,7 @@ from scipy import optimize, special
 
 import flipscope as fs
 from flipscope.sensitivity.engine import SHORTCUTS, Approximation, Drafter, in_order
+from flipscope.sensitivity.pieces import DraftCosts
 
 EXAMPLES, POSITIONS = 200, 10
 SIZES = (10, 24, 100, 1000)
@@ -76,16 +77,16 @@ def masked(**options):
 class Foretelling(Approximation, Drafter):
     """Drafts that cost a fiftieth of a pass, and give `foretell(real, clean, noise)`."""
 
-    name, cost, setup = "draft", 0.02, 0.0
+    name, costs = "draft", DraftCosts(draft=0.02, setup=0.0)
     shortcuts = frozenset({"batching", "draft"})
 
     def __init__(self, foretell):
         self.foretell = foretell
 
     def wrap(self, scorer):
-        return replace(scorer, spend=lambda rows: scorer.spend(self.cost * rows))
+        return replace(scorer, spend=lambda rows: scorer.spend(self.costs.draft * rows))
 
-    def drafter(self, probe, wrapped, pinned):
+    def drafter(self, probe, wrapped, share, exact):
         self.scorer, self.clean = wrapped, probe.clean
         return self
 

@@ -14,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 import flipscope as fs
 from flipscope.runtime import guarded
 from flipscope.sensitivity import Draws, Engine, EngineOptions, Experiment, IndexedData, as_model
-from flipscope.sensitivity.engine.shortcuts.draft import _drafter
-from flipscope.sensitivity.pieces import Drafts, Scores
+from flipscope.sensitivity.engine import _probe
+from flipscope.sensitivity.engine.shortcuts.draft import _drafter, _shortcut
+from flipscope.sensitivity.pieces import DraftCosts, Drafts, Scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::flipscope.FlipscopeWarning")
 
@@ -102,6 +103,41 @@ def test_with_one_layer_a_draft_is_exact_for_any_change(family, config):
     clean, real, drafted = margins(model, texts(), fs.Resample(), None, ["padding"])
     assert np.std(real - clean) > 0.05
     assert drafted == pytest.approx(real, abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["encoder, padded", "rotary, grouped heads", "mean pooling"])
+def test_in_16_bits_a_draft_is_nearly_as_good_and_its_tables_are_half_the_size(family, monkeypatch):
+    model, data, tokens, shortcuts = FAMILIES[family]()
+    made, clean_tables, found = [], _drafter.clean_tables, {}
+    monkeypatch.setattr(
+        _drafter, "clean_tables", lambda *given: made.append(clean_tables(*given)) or made[-1]
+    )
+    for also in ((), ("bfloat16",)):
+        clean, real, drafted = margins(model, data, fs.Gaussian(0.3), tokens, (*shortcuts, *also))
+        found[also] = drafted, made[-1][-1].attention[0].keys.nbytes
+    (wide, wide_bytes), (narrow, narrow_bytes) = found.values()
+    assert narrow_bytes == wide_bytes / 2
+    assert 0 < np.std(narrow - wide) < 0.25 * np.std(real - clean)
+
+
+@pytest.mark.parametrize("slower", [2, 4, 64])
+def test_the_draft_pass_costs_what_it_is_timed_to_and_is_left_if_that_is_too_much(
+    slower, monkeypatch
+):
+    def timed(work):
+        return slower * 0.02 * len(work()[0])
+
+    monkeypatch.setattr(_probe, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(_probe.Probe, "seconds", lambda *_: 1.0)
+    monkeypatch.setattr(_shortcut, "least_time", timed)
+    monkeypatch.setattr(_shortcut, "_costs", lambda *_: (0.015, 0.01))
+    model = as_model(classifier("vit", **SIZES | {"image_size": 64, "patch_size": 8}))
+    with guarded([model]):
+        data = IndexedData(images(4, 64))
+        experiment = Experiment(model, data, fs.Gaussian(1), fs.Patches(8), None, 0)
+        engine = Engine(experiment, None, np.arange(4), EngineOptions(drafts=True, passes=2000))
+    expected = {2: [0.015], 4: [0.045], 64: []}[slower]
+    assert [costs.draft for costs in engine.setup.tuning.costs] == pytest.approx(expected)
 
 
 def test_companions_are_the_tokens_that_attend_to_the_change():
@@ -239,7 +275,7 @@ def test_two_models_share_their_drafted_draws():
 @pytest.mark.parametrize("budget", [2500, 3000])
 def test_the_last_few_passes_of_a_budget_take_little_weight(budget, monkeypatch):
     """Preparing examples costs less than is forecast, which leaves some passes over."""
-    monkeypatch.setattr(calibration.Foretelling, "visit", 0.2)
+    monkeypatch.setattr(calibration.Foretelling, "costs", DraftCosts(0.02, 0.0, visit=0.2))
     case = calibration.linear(0.03, examples=500, error=0.02, max_passes=budget)
     without = fs.measure(case.model, case.data, case.perturbation, **case.options)
     case = calibration.drafted(case, calibration.rough)

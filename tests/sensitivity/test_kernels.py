@@ -81,6 +81,26 @@ def test_drafts_are_taken_only_where_they_are_timed_to_be_faster(randn, fast_hal
             assert fs.measure(model, x, fs.Gaussian(1), **plan).engine.shortcuts == expected
 
 
+def test_a_timed_cost_counts_and_a_resumed_run_keeps_it(randn, fast_halves, tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 3)), randn(100, 4)
+
+    def job(seconds, **options):
+        fast_halves.seconds = seconds
+        return fs.measure(model, x, fs.Gaussian(0.3), error=0.05, **options)
+
+    def interrupt(_stage, done, _total):
+        if done > fast.passes / 2:
+            raise KeyboardInterrupt
+
+    usual, nearly_usual, fast = job(0.4), job(0.3), job(0.04)
+    assert (usual.passes, usual.sensitivity) == (nearly_usual.passes, nearly_usual.sensitivity)
+    assert fast.passes < 0.7 * usual.passes and fast.drafts > usual.drafts
+    assert job(0.04, out=tmp_path, progress=interrupt).partial
+    resumed = job(0.4, out=tmp_path)
+    assert (resumed.sensitivity, resumed.drafts) == (fast.sensitivity, fast.drafts)
+
+
 def test_a_pinned_shortcut_that_does_not_apply_is_an_error(network, randn):
     with pytest.raises(fs.InputError, match="'token-tree' fails on this model"):
         on_images(network, randn(4, 3, 8, 8), shortcuts=["token-tree"])

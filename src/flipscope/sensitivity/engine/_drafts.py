@@ -12,20 +12,12 @@ from flipscope.sensitivity.pieces import DraftCosts
 
 
 class Drafter(abc.ABC):
-    """Its costs are those of `DraftCosts`."""
-
     shortcuts: frozenset[str]
     """Those that its own passes take."""
-    cost: float
-    setup: float
-    visit = 0.0
-    capacity: float = math.inf
+    costs: DraftCosts
     whole_pass: Scorer | None = None
-    """What makes its drafts, if each is a whole pass. That can rank the cells too."""
-
-    @property
-    def costs(self) -> DraftCosts:
-        return DraftCosts(self.cost, self.setup, self.visit, self.capacity)
+    """What makes its drafts, if each is a whole pass. That can rank the cells too, and a later
+    approximation builds on it."""
 
     def __call__(self, block: Block, draws: Draws, *, keep: bool) -> Floats:
         """[2, draw]: the drafted margin, and the size of the changes that went into it.
@@ -38,3 +30,15 @@ class Drafter(abc.ABC):
 
     @abc.abstractmethod
     def _draft(self, block: Block, draws: Draws, keep: bool) -> Floats: ...
+
+
+def as_timed(expected: float, timed: float) -> float:
+    """A cost, moved by factors of three until it is within one such factor of its timing.
+
+    Costs steer the draws. With such coarse steps, the noise in a timing seldom changes a result.
+    Little is lost, since the best number of drafts goes as the square root of their cost.
+
+    >>> as_timed(0.75, 0.3), as_timed(0.75, 0.1), as_timed(0.25, 3.0)
+    (0.75, 0.25, 2.25)
+    """
+    return expected * 3.0 ** math.trunc(math.log(timed / expected, 3))

@@ -29,7 +29,7 @@ from flipscope.sensitivity.engine._scorer import Scorer, in_order
 from flipscope.sensitivity.engine._scoring import score_once, score_twice
 from flipscope.sensitivity.engine.shortcuts import SHORTCUTS, choose_shortcuts
 from flipscope.sensitivity.experiment import Block, Draws, Experiment
-from flipscope.sensitivity.pieces import Drafts, Method, Piece, Scores, Setup
+from flipscope.sensitivity.pieces import DraftCosts, Drafts, Method, Piece, Scores, Setup, Tuning
 from flipscope.sensitivity.spec import Decision
 
 _FIRST_EXAMPLES = 8
@@ -42,6 +42,8 @@ class EngineOptions:
     batch_size: int | None = None
     shortcuts: Sequence[str] | None = None
     """Those to take; `None` leaves the choice to the self-check."""
+    costs: Sequence[DraftCosts] = ()
+    """Of the approximate ones, if another engine has timed them."""
     plain: bool = False
     stochastic: bool = False
     record_flips: bool = False
@@ -93,7 +95,7 @@ class Engine:
             clean.settle(in_order(plain.clean(block, np.zeros(1, dtype=np.int64))))
         probe = Probe(plain, clean, blocks, planned, per_example)
         self.scorer, drafters = _with_shortcuts(probe, options)
-        self._drafter = drafter = min(drafters, key=lambda each: each.cost, default=None)
+        self._drafter = drafters[-1] if drafters else None
         self._ranker = Ranker(self.scorer, clean, drafters)
         taken = self.scorer.shortcuts.union(*(each.shortcuts for each in drafters))
         size = self.batcher.sizes(block, np.arange(len(block.indices))).mean()
@@ -105,8 +107,10 @@ class Engine:
             dtype=clean.dtype,
             device=self.batcher.device,
             stochastic=options.stochastic,
-            shortcuts=tuple(name for name in SHORTCUTS if name in taken),
-            drafts=None if drafter is None else drafter.costs,
+            tuning=Tuning(
+                tuple(name for name in SHORTCUTS if name in taken),
+                tuple(drafter.costs for drafter in drafters),
+            ),
             ranking_cost=self._ranker.cost,
             cells=max(cells, 1.0),
             batch=self.batcher.usual_rows(int(size)),
@@ -225,6 +229,8 @@ def _with_shortcuts(probe: Probe, options: EngineOptions) -> tuple[Scorer, list[
         # No two passes of a stochastic model need agree, so no shortcut can be checked on it.
         pinned = () if options.stochastic else options.shortcuts
         scorer, drafters = choose_shortcuts(probe, pinned, options.drafts)
+    for drafter, costs in zip(drafters, options.costs, strict=False):
+        drafter.costs = costs
     repeats_itself = probe.model.encoder.reads_text and not options.stochastic
     return replace(scorer, seen=EditedTexts() if repeats_itself else None), drafters
 

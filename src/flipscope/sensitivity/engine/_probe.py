@@ -1,7 +1,7 @@
 """The few examples on which shortcuts are established and timed."""
 
-import time
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -109,30 +109,35 @@ class Probe:
             inspected(scorer, lambda s: s(self.block, draws))
         )
 
+    def share_of_time(self, scorer: Scorer, usual: Scorer, *, in_products: bool) -> float:
+        """A pass's time by `scorer` over that by `usual`. They may differ only `in_products`."""
+        if in_products and self.in_large_products:
+            # The rest of a pass gains nothing, so the product must gain more.
+            return (self.product_seconds(scorer) / self.product_seconds(usual)) ** (2 / 3)
+        return self.seconds(scorer) / self.seconds(usual)
+
     def seconds(self, scorer: Scorer) -> float:
-        """A draw's time in the better of two runs of a batch: the first may build its kernels."""
+        """A draw's time, in a batch."""
         if scorer.shortcuts not in self._times:
-            draws, times, scorer = self.draws(self._batch), [], replace(scorer, remembers=False)
+            draws, scorer = self.draws(self._batch), replace(scorer, remembers=False)
             if scorer.schedule is not None:
                 draws = self.draws_on_one_example(max(3 * self._batch, _DRAWS_ON_ONE_EXAMPLE))
-            for _ in range(2):
-                start = time.perf_counter()
-                with self.model.forward.briefly():
-                    in_order(scorer(self.block, draws))[:1].tolist()  # It waits for the device.
-                times.append(time.perf_counter() - start)
-            self._times[scorer.shortcuts] = min(times) / len(draws)
+            with self.model.forward.briefly():  # `tolist` waits for the device.
+                time = least_time(lambda: in_order(scorer(self.block, draws))[:1].tolist())
+            self._times[scorer.shortcuts] = time / len(draws)
         return self._times[scorer.shortcuts]
 
     def product_seconds(self, scorer: Scorer) -> float:
-        """The best of a few times for one of the model's usual products, as `scorer` makes it."""
-        weight, times = _usual_matrix(scorer.function), []
+        """The time of one of the model's usual products, as `scorer` makes it."""
+        weight = _usual_matrix(scorer.function)
         rows = torch.ones(_ROWS_IN_A_PRODUCT, weight.shape[1], dtype=weight.dtype)
         with scorer.kernels():
-            for _ in range(5):
-                start = time.perf_counter()
-                nn.functional.linear(rows, weight, None)
-                times.append(time.perf_counter() - start)
-        return min(times)
+            return least_time(lambda: nn.functional.linear(rows, weight, None), runs=5)
+
+
+def least_time(work: Callable[[], object], runs: int = 2) -> float:
+    """In seconds. The first run may have kernels to build."""
+    return min(timeit.repeat(work, number=1, repeat=runs))
 
 
 def _usual_matrix(function: Any) -> torch.Tensor:

@@ -12,3 +12,4 @@ from ._piece import strings as strings
 from ._piece import tally as tally
 from ._setup import DraftCosts as DraftCosts
 from ._setup import Setup as Setup
+from ._setup import Tuning as Tuning

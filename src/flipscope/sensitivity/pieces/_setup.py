@@ -1,7 +1,9 @@
 """What an engine settles as it starts. None of it changes afterwards."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -9,17 +11,24 @@ from flipscope.sensitivity.experiment import Experiment
 from flipscope.sensitivity.spec import DecisionSpec
 
 
-@dataclass(frozen=True)
-class DraftCosts:
-    """In passes. They follow from sizes, not timings, so that a seed repeats."""
+class DraftCosts(NamedTuple):
+    """In real passes."""
 
     draft: float
     setup: float
     """Of preparing an example."""
-    visit: float
+    visit: float = 0.0
     """Of coming back to a prepared example."""
-    capacity: float
+    capacity: float = math.inf
     """How many examples can stay prepared."""
+
+
+class Tuning(NamedTuple):
+    """All that timing decided. A worker or a resumed run is given it, and times nothing."""
+
+    shortcuts: tuple[str, ...]
+    costs: tuple[DraftCosts, ...] = ()
+    """Of each approximate shortcut. The last one makes the drafts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +43,7 @@ class Setup:
     """Of those scores; `None` for other answers."""
     device: torch.device
     stochastic: bool
-    shortcuts: tuple[str, ...]
-    drafts: DraftCosts | None
+    tuning: Tuning
     ranking_cost: float
     """The passes for an example's clean answer and its gradient."""
     cells: float

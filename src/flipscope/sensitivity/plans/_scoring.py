@@ -34,7 +34,7 @@ class Scoring:
         self.ranking_cost = max(setup.ranking_cost for setup in setups)
         self.cells_per_example = setups[0].cells
         self.window = min(setup.window for setup in setups)
-        costs = [setup.drafts for setup in setups if setup.drafts is not None]
+        costs = [setup.tuning.costs[-1] for setup in setups if setup.tuning.costs]
         self.drafts: DraftCosts | None = None
         """The dearest, if every model has drafts."""
         if len(costs) == len(setups):

@@ -89,7 +89,9 @@ def summarise(
         partial=evidence.partial,
         definition=define(setup, block, options, fingerprint),
         engine=EngineUsed(
-            name=options.engine, shortcuts=list(setup.shortcuts), batch_size=ledger.largest_batch
+            name=options.engine,
+            shortcuts=list(setup.tuning.shortcuts),
+            batch_size=ledger.largest_batch,
         ),
         warnings=[],
     )

@@ -100,7 +100,7 @@ def _forecast(request: Request, model: int, perturbation: int) -> Forecast:
         model=request.names[model],
         perturbation=perturbation,
         device=str(setup.device),
-        shortcuts=setup.shortcuts,
+        shortcuts=setup.tuning.shortcuts,
         examples=examples,
         tokens=tokens,
         passes=passes,

@@ -25,7 +25,7 @@ import pyarrow as pa
 
 from flipscope.core import current_format, kind_of, notes, writing
 from flipscope.sensitivity.experiment import Draws
-from flipscope.sensitivity.pieces import Method, Piece, as_bytes
+from flipscope.sensitivity.pieces import DraftCosts, Method, Piece, Tuning, as_bytes
 
 _HEADER = struct.Struct("<QI")
 _SECONDS_BETWEEN_SYNCS = 5.0
@@ -46,7 +46,7 @@ class Journal:
         """Takes up what the file holds. Whatever follows damage is made again."""
         self._path, self._length = path, 0
         self._stored: dict[str, Stored] = defaultdict(dict)
-        self.shortcuts: dict[int, list[str]] = {}
+        self.tunings: dict[int, Tuning] = {}
         """Each model's, under its place among all the models. A resumed run takes the same."""
         self.started: Sequence[Piece] = ()
         self.samples: list[list[float]] = []
@@ -63,7 +63,9 @@ class Journal:
         # Requests that failed just before the run stopped may well be answered now.
         while len(frames) > 1 and any(p["counts"].get("failed") for p in frames[-1][0]["pieces"]):
             frames.pop()
-        self.shortcuts = {int(at): names for at, names in frames[0][0]["shortcuts"].items()}
+        for at, names in frames[0][0]["shortcuts"].items():
+            costs = frames[0][0].get("costs", {}).get(at, ())
+            self.tunings[int(at)] = Tuning(tuple(names), tuple(DraftCosts(*own) for own in costs))
         self.started, self._length = self._read(0), frames[-1][2]
         for entry, offset, _ in frames[1:]:
             read = functools.partial(self._read, offset)
@@ -71,10 +73,15 @@ class Journal:
             self.samples += entry["samples"]
         self.earlier_seconds = frames[-1][0]["seconds"]
 
-    def begin(self, shortcuts: dict[int, Any], started: Sequence[Piece]) -> None:
+    def begin(self, tunings: dict[int, Tuning], started: Sequence[Piece]) -> None:
         if not self.started:
             self.started = started
-            self._append({"format": current_format("journal"), "shortcuts": shortcuts}, started)
+            entry = {
+                "format": current_format("journal"),
+                "shortcuts": {at: own.shortcuts for at, own in tunings.items()},
+                "costs": {at: own.costs for at, own in tunings.items()},
+            }
+            self._append(entry, started)
 
     def stored(self, key: str) -> Stored:
         """The pieces of a call that an earlier run made."""

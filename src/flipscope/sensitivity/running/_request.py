@@ -12,6 +12,7 @@ from flipscope.sensitivity._options import MeasureOptions
 from flipscope.sensitivity.engine import SHORTCUTS, Engine, EngineOptions
 from flipscope.sensitivity.experiment import Experiment, random_order
 from flipscope.sensitivity.model import IndexedData, Model
+from flipscope.sensitivity.pieces import Tuning
 from flipscope.sensitivity.plans import Z
 from flipscope.sensitivity.spec import Resample, as_perturbation
 
@@ -32,10 +33,8 @@ class Request:
     def order(self) -> Indices:
         return random_order(len(self.source), self.options.limit, self.options.seed)
 
-    def start(
-        self, model: int, perturbation: int, shortcuts: Sequence[str] | None = None
-    ) -> Engine:
-        """A model's engine, with the `shortcuts` that another engine for this request chose."""
+    def start(self, model: int, perturbation: int, tuning: Tuning | None = None) -> Engine:
+        """A model's engine, with the `tuning` of another engine for this request."""
         options = self.options
         deciding, decision = self.models[model].deciding(options.decision)
         experiment = Experiment(
@@ -49,7 +48,8 @@ class Request:
         repeats = 1 if experiment.perturbation.deterministic else options.draws or 1
         settings = EngineOptions(
             batch_size=options.batch_size,
-            shortcuts=options.shortcuts if shortcuts is None else shortcuts,
+            shortcuts=tuning.shortcuts if tuning else options.shortcuts,
+            costs=tuning.costs if tuning else (),
             plain=options.engine == "plain",
             stochastic=options.is_stochastic(deciding),
             record_flips=options.record_flips,

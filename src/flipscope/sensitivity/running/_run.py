@@ -11,6 +11,7 @@ import numpy as np
 from flipscope.core import Record, notes, reserved, sigterm_interrupts
 from flipscope.jobs import Pool
 from flipscope.sensitivity.engine import Engine
+from flipscope.sensitivity.pieces import Tuning
 from flipscope.sensitivity.plans import Scoring
 from flipscope.sensitivity.running._folder import JobFolder
 from flipscope.sensitivity.running._identity import identify
@@ -74,14 +75,12 @@ class Run:
         count = int(np.clip(len(journal.samples) // 4, _FEWEST_REPEATED, _MOST_REPEATED))
         places = np.unique(np.linspace(0, len(journal.samples) - 1, count).astype(int))
         sample = [journal.samples[place] for place in places]
-        engines = [self.request.start(model, perturbation, ()) for model in journal.shortcuts]
+        engines = [self.request.start(model, perturbation, Tuning(())) for model in journal.tunings]
         return repeats(engines, sample)
 
     def groups(self, perturbation: int) -> Iterator[Group]:
         earlier = {at[1]: j for at, j in self._journals.items() if at[0] == perturbation}
-        taken = {
-            at: names for journal in earlier.values() for at, names in journal.shortcuts.items()
-        }
+        taken = {at: own for journal in earlier.values() for at, own in journal.tunings.items()}
         every = [
             self.request.start(model, perturbation, taken.get(model))
             for model in range(len(self.request.models))
@@ -90,13 +89,13 @@ class Run:
             self._folder.claim()
         for models in _alike(every, self.request):
             engines = [every[model] for model in models]
-            lineup = Lineup(perturbation, models, tuple(e.setup.shortcuts for e in engines))
+            lineup = Lineup(perturbation, models, tuple(e.setup.tuning for e in engines))
             started, journal = [engine.started for engine in engines], None
             if self._folder:
                 journal = earlier.get(models[0]) or self._folder.journal(
                     perturbation, models[0], new=True
                 )
-                journal.begin(dict(zip(models, lineup.shortcuts, strict=True)), started)
+                journal.begin(dict(zip(models, lineup.tunings, strict=True)), started)
             pieces = InPieces(engines, lineup, journal, self._pool)
             setups, progress = [engine.setup for engine in engines], self.request.options.progress
             scoring = Scoring(setups, journal.started if journal else started, pieces, progress)

@@ -22,7 +22,7 @@ from flipscope.runtime import devices_of, guarded
 from flipscope.sensitivity.engine import Engine, perform
 from flipscope.sensitivity.experiment import Draws
 from flipscope.sensitivity.model import IndexedData
-from flipscope.sensitivity.pieces import Method, Piece
+from flipscope.sensitivity.pieces import Method, Piece, Tuning
 from flipscope.sensitivity.running._libraries import is_installed, own_source
 from flipscope.sensitivity.running._request import Request
 
@@ -33,8 +33,8 @@ class Lineup:
 
     perturbation: int
     models: tuple[int, ...]
-    shortcuts: tuple[tuple[str, ...], ...]
-    """For each model, those that the client's engine took."""
+    tunings: tuple[Tuning, ...]
+    """For each model, that of the client's engine."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +144,8 @@ class _Server:
         self._engines: Callable[[Lineup], list[Engine]] = functools.lru_cache(1)(self._start)
 
     def _start(self, lineup: Lineup) -> list[Engine]:
-        each = zip(lineup.models, lineup.shortcuts, strict=True)
-        return [self._request.start(model, lineup.perturbation, names) for model, names in each]
+        each = zip(lineup.models, lineup.tunings, strict=True)
+        return [self._request.start(model, lineup.perturbation, own) for model, own in each]
 
     def __call__(self, work: Assignment | None) -> tuple[list[Piece], float] | None:
         """Each model's piece, and the seconds that they took."""

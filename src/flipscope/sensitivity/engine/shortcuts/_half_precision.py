@@ -8,15 +8,16 @@ import torch
 from flipscope.core import Floats, Indices
 from flipscope.runtime import dtype_name, native_half_types
 from flipscope.sensitivity.engine._answers import CleanAnswers
-from flipscope.sensitivity.engine._drafts import Drafter
+from flipscope.sensitivity.engine._drafts import Drafter, as_timed
 from flipscope.sensitivity.engine._edited import EditedTexts
 from flipscope.sensitivity.engine._probe import Probe
 from flipscope.sensitivity.engine._scorer import Scored, Scorer, in_order, merged
 from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
 from flipscope.sensitivity.experiment import Block, Draws
+from flipscope.sensitivity.pieces import DraftCosts
 
 _SHARE_OF_A_PASS = 0.4
-"""What a 16-bit pass counts as. Timing decides only whether it is used."""
+"""What a 16-bit pass is expected to cost."""
 
 
 class HalfPrecision(Approximation):
@@ -35,12 +36,15 @@ class HalfPrecision(Approximation):
         return can_time and native_half_types(probe.device)[:1] == (self.dtype,)
 
     def wrap(self, scorer: Scorer) -> Scorer:
-        copy = scorer.copied(lambda x: x.to(self.dtype) if x.is_floating_point() else x)
-        return replace(copy, spend=lambda rows: scorer.spend(rows * _SHARE_OF_A_PASS))
+        return scorer.copied(lambda x: x.to(self.dtype) if x.is_floating_point() else x)
 
-    def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter:
-        in_order(wrapped(probe.block, probe.draws(2)))  # Some models can't run in 16 bits.
-        return _RoundedPasses(_SHARE_OF_A_PASS, wrapped, probe.clean)
+    def drafter(self, probe: Probe, wrapped: Scorer, share: float, exact: Scorer | None) -> Drafter:
+        cost = _SHARE_OF_A_PASS
+        if exact is not None:
+            cost = as_timed(cost, probe.share_of_time(wrapped, exact, in_products=True))
+        drafter = _RoundedPasses(cost, wrapped, probe.clean)
+        in_order(drafter.scorer(probe.block, probe.draws(2)))  # Some models can't run in 16 bits.
+        return drafter
 
 
 class _RoundedPasses(Drafter):
@@ -49,8 +53,10 @@ class _RoundedPasses(Drafter):
 
     def __init__(self, cost: float, scorer: Scorer, clean: CleanAnswers) -> None:
         self.clean, self.shortcuts = clean, scorer.shortcuts
-        self.whole_pass = self.scorer = replace(scorer, seen=EditedTexts())
-        self.cost = self.setup = cost
+        self.costs = DraftCosts(draft=cost, setup=cost)
+        self.whole_pass = self.scorer = replace(
+            scorer, seen=EditedTexts(), spend=lambda rows: scorer.spend(rows * self.costs.draft)
+        )
         self._correction = np.full(len(clean.known), np.nan)
 
     def _draft(self, block: Block, draws: Draws, keep: bool) -> Floats:

@@ -39,5 +39,11 @@ class Approximation(Shortcut):
     """A shortcut whose scores aren't the plain pass's. It gives drafts, which real passes check."""
 
     @abc.abstractmethod
-    def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter | None:
-        """`None` if it wouldn't pay."""
+    def drafter(
+        self, probe: Probe, wrapped: Scorer, share: float, exact: Scorer | None
+    ) -> Drafter | None:
+        """`None` if it wouldn't pay.
+
+        A pass of the scorer that it wrapped costs that `share` of a real one. Its own costs follow
+        from sizes, and are then timed against `exact`, unless it was pinned and there is none.
+        """

@@ -55,17 +55,17 @@ def choose_shortcuts(
             continue
         right, reason = False, "its scores differ from the plain pass's, or it doesn't apply"
         try:
-            if shortcut.applies(probe):
-                wrapped = wrapped_by(shortcut, scorer)
-                if isinstance(shortcut, Approximation):
-                    drafter = _drafter(probe, shortcut, wrapped, scorer, None if pinned else slower)
-                    if right := drafter is not None:
-                        drafters.append(drafter)
-                elif right := shortcut.established(probe, wrapped):
-                    if pinned is None and not _pays(probe, shortcut, wrapped, scorer):
-                        slower.append(shortcut)
-                    else:
-                        scorer = wrapped
+            if not shortcut.applies(probe):
+                pass
+            elif isinstance(shortcut, Approximation):
+                drafter = _drafter(probe, shortcut, scorer, drafters, None if pinned else slower)
+                if right := drafter is not None:
+                    drafters.append(drafter)
+            elif right := shortcut.established(probe, wrapped := wrapped_by(shortcut, scorer)):
+                if pinned is None and not _pays(probe, shortcut, wrapped, scorer):
+                    slower.append(shortcut)
+                else:
+                    scorer = wrapped
         except Exception as error:  # The model may do anything with inputs it wasn't written for.
             reason = f"{type(error).__name__}: {error}"
         if not right and pinned is not None:
@@ -81,26 +81,26 @@ def wrapped_by(shortcut: Shortcut, scorer: Scorer) -> Scorer:
 
 
 def _pays(probe: Probe, shortcut: Shortcut, wrapped: Scorer, usual: Scorer) -> bool:
-    most = shortcut.share_of_time
-    if most is not None and shortcut.changes_products and probe.in_large_products:
-        # The rest of a pass gains nothing, so the product must gain more.
-        return probe.product_seconds(wrapped) <= most**1.5 * probe.product_seconds(usual)
-    return most is None or probe.seconds(wrapped) <= most * probe.seconds(usual)
+    most, in_products = shortcut.share_of_time, shortcut.changes_products
+    return most is None or probe.share_of_time(wrapped, usual, in_products=in_products) <= most
 
 
 def _drafter(
     probe: Probe,
     shortcut: Approximation,
-    rough: Scorer,
     exact: Scorer,
+    earlier: list[Drafter],
     slower: list[Shortcut] | None,
 ) -> Drafter | None:
     """Untimed if `slower` is `None`. Otherwise those exact shortcuts may yet pay on the rough
     pass."""
+    passes = ((each.whole_pass, each.costs.draft) for each in earlier if each.whole_pass)
+    cheapest, share = next(passes, (exact, 1.0))
+    rough = wrapped_by(shortcut, cheapest)
     if slower is not None and shortcut.share_of_time is not None:
         for other in slower:
             wrapped = wrapped_by(other, rough)
             rough = wrapped if _pays(probe, other, wrapped, rough) else rough
         if not _pays(probe, shortcut, rough, exact):
             return None
-    return shortcut.drafter(probe, rough, pinned=slower is None)
+    return shortcut.drafter(probe, rough, share, None if slower is None else exact)

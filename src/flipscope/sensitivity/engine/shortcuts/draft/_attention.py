@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -108,6 +108,13 @@ class CleanAttention:
         # A padding token may attend to nothing.
         log_totals = log_totals.nan_to_num(neginf=0)
         return cls(queries, keys, values, bias, log_totals, gradients, (gradients * output).sum(3))
+
+    def to(self, dtype: torch.dtype) -> "CleanAttention":
+        """Its large tables in that type. They are kept as the pass made them, and read in float32,
+        since the weights are exponentials of their products."""
+        large = {"queries": self.queries, "keys": self.keys, "values": self.values}
+        large["gradients"] = self.gradients
+        return replace(self, **{name: table.to(dtype) for name, table in large.items()})
 
     def pull(self) -> Tensor:
         """[key, query]: the attention paid, weighted by the nearest margin's slope at the query."""

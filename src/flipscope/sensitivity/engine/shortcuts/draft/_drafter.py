@@ -17,7 +17,10 @@ from flipscope.sensitivity.engine.shortcuts._feature_maps import patched, whole
 from flipscope.sensitivity.engine.shortcuts.draft._pass import DraftPass
 from flipscope.sensitivity.engine.shortcuts.draft._tables import CleanTables, clean_tables
 from flipscope.sensitivity.experiment import Block, Draws
+from flipscope.sensitivity.pieces import DraftCosts
 
+PASSES_FOR_TABLES = 2.5
+"""One forwards, and on average one and a half rivals' gradients."""
 MOST_BYTES = 2 << 30
 """Of the clean tables that are kept between calls."""
 _MOST_BYTES_IN_USE = 256 << 20
@@ -27,13 +30,12 @@ _ROWS_TO_A_PASS = 8
 
 
 class NarrowedPasses(Drafter):
-    setup = 2.5
-
-    def __init__(self, scorer: Scorer, clean: CleanAnswers, companions: int) -> None:
+    def __init__(self, scorer: Scorer, clean: CleanAnswers, companions: int, share: float) -> None:
+        """A pass of `scorer` costs that `share` of a real one."""
         self._unreported: list[float] = []
-        self.scorer, self._spend = replace(scorer, spend=self._unreported.append), scorer.spend
+        self.scorer, self._spend = replace(scorer, spend=self._count_tables), scorer.spend
         self.clean, self.shortcuts = clean, scorer.shortcuts
-        self.companions, self.cost = companions, 0.0
+        self.companions, self.costs = companions, DraftCosts(0.0, share * PASSES_FOR_TABLES)
         self.bytes_a_token = 0.0
         self.patches = False
         """Whether the draws change a part of an image."""
@@ -57,6 +59,9 @@ class NarrowedPasses(Drafter):
                 self._keep({int(block.indices[row]): table for row, table in tables.items()})
             self.report_work()
         return found
+
+    def _count_tables(self, passes: float) -> None:
+        self._unreported.append(passes * self.costs.setup / PASSES_FOR_TABLES)
 
     def report_work(self) -> None:
         """Apart from the passes, so that an error in a progress callback isn't taken for theirs."""
@@ -103,15 +108,21 @@ class NarrowedPasses(Drafter):
         return as_array(in_order(found)).T
 
     def batch(
-        self, block: Block, draws: Draws, tables: dict[int, CleanTables]
+        self,
+        block: Block,
+        draws: Draws,
+        tables: dict[int, CleanTables],
+        visits: Indices | None = None,
     ) -> tuple[Tensor, DraftPass]:
-        """The draws of one example must be next to each other."""
-        runs = [(row, len(list(run))) for row, run in itertools.groupby(draws.rows.tolist())]
-        narrowed = DraftPass([tables[row] for row, _ in runs], [count for _, count in runs])
+        """Each run of equal `visits`, by default the draws' rows, shares one visit to a table."""
+        visits = draws.rows if visits is None else visits
+        starts = np.flatnonzero(np.diff(visits, prepend=-1))
+        counts = np.diff(starts, append=len(draws)).tolist()
+        narrowed = DraftPass([tables[row] for row in draws.rows[starts].tolist()], counts)
         scorer = replace(
             self.scorer,
             contexts=(narrowed,),
-            spend=lambda rows: self.scorer.spend(rows * self.cost),
+            spend=lambda rows: self._unreported.append(rows * self.costs.draft),
         )
         model, site = scorer.experiment.model, scorer.experiment.site
 

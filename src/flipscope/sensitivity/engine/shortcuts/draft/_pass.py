@@ -95,7 +95,7 @@ class DraftPass:
         for table, active, others, q, k, v in zip(
             self.tables, self._active, self._others, *by_head, strict=True
         ):
-            clean = table.attention[self._calls]
+            clean = table.attention[self._calls].to(torch.float32)
             outputs.append(clean.attend(q, k, v, active))
             others.append(clean.others(k, v, active))
         self._calls += 1
@@ -123,5 +123,5 @@ class DraftPass:
             effects = torch.stack(others).to(own)  # [layer, rival, draw]
             corrected = own.index_add(1, table.rivals, effects.sum(dim=0).T)
             size = (own.amin(dim=1) - table.margin).abs() + effects[:, 0].abs().sum(dim=0)
-            found.append(torch.stack([corrected.amin(dim=1), size]))
+            found.append(torch.stack([corrected.amin(dim=1) + table.rounding, size]))
         return torch.cat(found, dim=1)

@@ -3,19 +3,29 @@
 from dataclasses import replace
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
+from flipscope.core import Indices
 from flipscope.runtime import values_of
-from flipscope.sensitivity.engine._drafts import Drafter
+from flipscope.sensitivity.engine._drafts import Drafter, as_timed
 from flipscope.sensitivity.engine._inspection import alike
-from flipscope.sensitivity.engine._probe import Probe
+from flipscope.sensitivity.engine._probe import Probe, least_time
 from flipscope.sensitivity.engine._scorer import Scorer, in_order
 from flipscope.sensitivity.engine.shortcuts._shortcut import Approximation
-from flipscope.sensitivity.engine.shortcuts.draft._drafter import MOST_BYTES, NarrowedPasses
+from flipscope.sensitivity.engine.shortcuts.draft._drafter import (
+    MOST_BYTES,
+    PASSES_FOR_TABLES,
+    NarrowedPasses,
+)
 from flipscope.sensitivity.engine.shortcuts.draft._layers import layers_of
 from flipscope.sensitivity.engine.shortcuts.draft._pass import DraftPass
-from flipscope.sensitivity.engine.shortcuts.draft._tables import CleanTables, companions_in
+from flipscope.sensitivity.engine.shortcuts.draft._tables import (
+    CleanTables,
+    clean_tables,
+    companions_in,
+)
 from flipscope.sensitivity.experiment import Draws
+from flipscope.sensitivity.pieces import DraftCosts
 
 _BYTES_ON_A_CPU = 28 << 20
 """Of a batch's embeddings. The allocator gets each larger block afresh from the system."""
@@ -28,7 +38,7 @@ _ATTENTION, _EMBEDDING = 14, 300
 """For each number of the sequence: an active token's work in a layer, and a draft's outside."""
 _PIXEL = 1000
 """For each number of an image, which is copied and compared several times."""
-_CALLS_ON_A_CPU, _CALLS_ELSEWHERE = 2e7, 3e9
+_CALLS_ON_A_CPU, _CALLS_ELSEWHERE = 3.5e7, 3e9
 """Issuing one layer's operations for one example."""
 
 
@@ -56,38 +66,62 @@ class Drafting(Approximation):
         """A schedule that shares tokens has nothing to share among drafts."""
         return replace(scorer, schedule=None)
 
-    def drafter(self, probe: Probe, wrapped: Scorer, pinned: bool) -> Drafter | None:
-        """With nothing changed, any tokens run alone must give the clean scores. That fails if
-        tokens meet outside attention, or if the layers work out positions for themselves."""
-        drafter, block = NarrowedPasses(wrapped, probe.clean, _companions(probe)), probe.block
+    def drafter(
+        self, probe: Probe, wrapped: Scorer, share: float, exact: Scorer | None
+    ) -> Drafter | None:
+        block, site = probe.block, wrapped.experiment.site
         rows = np.flatnonzero(block.counted.any(axis=1))
         rows = rows[np.argsort(probe.sizes[rows])[[len(rows) // 2]]]
-        scores = in_order(probe.plain.clean(block, rows))
-        probe.clean.remember(block.indices[rows], scores)
-        tables = drafter.tables(block, rows)
-        (table,) = tables.values()
-        unchanged = DraftPass([table], [2], also=max(2, len(table.read) // 3))
-        again = replace(wrapped, contexts=(unchanged,)).call(block.batch(rows.repeat(2)))
-        if not alike(scores, again[1:]):
-            raise ValueError("a few tokens run alone don't give the clean scores")
+        size, wrapped = int(probe.sizes[rows[0]]), replace(wrapped, spend=probe.plain.spend)
+        drafter = NarrowedPasses(wrapped, probe.clean, _companions(probe), share)
+        table = _checked_tables(probe, rows)
+        if wrapped.function is not probe.plain.function:
+            (table,) = drafter.tables(block, rows).values()
 
-        positions = np.flatnonzero(block.counted[rows[0]])
-        positions = positions[np.linspace(0, len(positions) - 1, 4).astype(int)]
-        site = wrapped.experiment.site
-        given = values_of(block.encoded.inputs, site.field) if site.module is None else scores
-        pixels = given[0].numel() if given.ndim == 4 else 0
-        drafter.patches = pixels > 0
+        given = None if site.module else values_of(block.encoded.inputs, site.field)
+        pixels = given[0].numel() if given is not None and given.ndim == 4 else 0
+        drafter.patches, drafter.bytes_a_token = pixels > 0, table.most_bytes / size
+        usual = wrapped.batcher.usual_rows(size)
         if probe.device.type == "cpu":
-            usual = wrapped.batcher.usual_rows(int(probe.sizes[rows[0]])) * table.entering.nbytes
-            drafter.times = float(np.clip(_BYTES_ON_A_CPU / usual, 1, drafter.times))
-        _, tried = drafter.batch(block, Draws(rows.repeat(4), positions, np.arange(4)), tables)
+            most = _BYTES_ON_A_CPU / (usual * table.entering.nbytes)
+            drafter.times = float(np.clip(most, 1, drafter.times))
+
+        def batch(count: int, visits: int = 1) -> tuple[Tensor, DraftPass]:
+            positions = np.flatnonzero(block.counted[rows[0]])
+            positions = positions[np.linspace(0, len(positions) - 1, count).astype(int)]
+            draws, runs = Draws(rows.repeat(count), positions, np.arange(count)), np.arange(count)
+            return drafter.batch(block, draws, {int(rows[0]): table}, runs * visits // count)
+
+        slots = batch(4)[1].slots
+        draft, visit = _costs(probe, wrapped, table, slots, pixels)
+        if exact is not None:
+            count = max(2, int(wrapped.batcher.rows_in_a_batch(size) * drafter.times))
+            a_draw_each = count * share * probe.seconds(exact)
+            together = least_time(lambda: batch(count)[0].tolist()) / a_draw_each
+            apart = least_time(lambda: batch(count, visits=count)[0].tolist()) / a_draw_each
+            # A cheaper visit than expected would be lost in the noise.
+            draft, visit = as_timed(draft, together), as_timed(visit, max(apart - together, visit))
+        elif draft > _MOST_COST:  # It counts as it would in a large model.
+            draft, visit = min(draft, (slots + 3) / len(table.read)), 0
+        drafter.costs = DraftCosts(
+            share * draft, drafter.costs.setup, share * visit, MOST_BYTES // table.bytes
+        )
         drafter.report_work()
-        drafter.bytes_a_token = table.most_bytes / probe.sizes[rows[0]]
-        drafter.capacity = MOST_BYTES // table.bytes
-        drafter.cost, drafter.visit = _costs(probe, wrapped, table, tried.slots, pixels)
-        if pinned and drafter.cost > _MOST_COST:  # It counts as it would in a large model.
-            drafter.cost, drafter.visit = min(drafter.cost, (tried.slots + 3) / len(table.read)), 0
-        return drafter if pinned or _affordable(probe, drafter.cost, drafter.visit) else None
+        return drafter if exact is None or _affordable(probe, draft, visit) else None
+
+
+def _checked_tables(probe: Probe, rows: Indices) -> CleanTables:
+    """With nothing changed, any tokens run alone must give the clean scores. That fails if tokens
+    meet outside attention, or if the layers work out positions for themselves."""
+    plain, block = probe.plain, probe.block
+    scores = in_order(plain.clean(block, rows))
+    probe.clean.remember(block.indices[rows], scores)
+    (table,) = clean_tables(plain, probe.clean, block, rows, _companions(probe))
+    unchanged = DraftPass([table], [2], also=max(2, len(table.read) // 3))
+    again = replace(plain, contexts=(unchanged,)).call(block.batch(rows.repeat(2)))
+    if not alike(scores, again[1:]):
+        raise ValueError("a few tokens run alone don't give the clean scores")
+    return table
 
 
 def _companions(probe: Probe) -> int:
@@ -97,14 +131,14 @@ def _companions(probe: Probe) -> int:
 def _affordable(probe: Probe, cost: float, visit: float) -> bool:
     if probe.draws_an_example is None:  # The plan chooses which examples repay their tables.
         return cost <= _MOST_COST
-    cost += (NarrowedPasses.setup + visit) / probe.draws_an_example
+    cost += (PASSES_FOR_TABLES + visit) / probe.draws_an_example
     return cost <= _MOST_COST_WITH_TABLES
 
 
 def _costs(
     probe: Probe, scorer: Scorer, table: CleanTables, active: int, pixels: int
 ) -> tuple[float, float]:
-    """Of a draft and of a visit to an example, as shares of this engine's usual pass."""
+    """Of a draft and of a visit to an example, as shares of a pass by `scorer`."""
     layers, (tokens, width) = layers_of(scorer.function), table.entering.shape
     inside = {id(weight): weight.numel() for layer in layers for weight in layer.parameters()}
     a_token, calls = sum(inside.values()), len(table.attention)

@@ -38,6 +38,8 @@ class CleanTables:
     """The rivals that are followed, nearest first."""
     margin: Tensor
     """The nearest one's."""
+    rounding: Tensor
+    """What that lacks of the real margin. A draft's margin is rounded much the same way."""
     attention: list[CleanAttention]
 
     @functools.cached_property
@@ -91,7 +93,7 @@ def clean_tables(
     scorer.spend(len(rows) * len(gradients))
 
     sizes = scorer.batcher.sizes(block, rows)
-    found = []
+    narrow, found = min(ends[0].dtype, torch.float32, key=lambda each: each.itemsize), []
     for row, padding in enumerate(sizes.max() - sizes):
         tokens, mine = ends[0].shape[1] - int(padding), gradients[: followed[row]]
         biases: dict[tuple[int, bool], Tensor | None] = {}  # Layers mostly share one mask.
@@ -105,10 +107,11 @@ def clean_tables(
         pull = mine[0][-1][row, :tokens].float().norm(dim=1)
         first, last = (end.detach()[row, :tokens].clone() for end in ends)
         read = pull > _SHARE_OF_A_READOUT * pull.sum()
-        nearest = rivals[row, : len(mine)], margins.detach()[row, 0]
-        found.append(
-            CleanTables(first, last, read, _closest(layers, read, companions), *nearest, layers)
-        )
+        margin = margins.detach()[row, 0]
+        rounding = float(clean.margin[block.indices[rows[row]]]) - margin
+        nearest = rivals[row, : len(mine)], margin, rounding
+        closest, kept = _closest(layers, read, companions), [x.to(narrow) for x in layers]
+        found.append(CleanTables(first, last, read, closest, *nearest, kept))
     return found
 
 
