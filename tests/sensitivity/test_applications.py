@@ -243,6 +243,21 @@ def test_a_judge_is_asked_once_about_each_pair_that_differs(is_async):
         fs.measure(application, TEXTS, fs.Delete(), decision=fs.Same(judge=lambda a, b: "no"))
 
 
+def test_a_model_that_says_one_thing_in_many_ways_fails_a_gate():
+    texts, labels = [f"in {at} France" for at in range(40)], ["Paris", "Rome"] * 20
+    decision = fs.Same(judge=same_city)
+    with pytest.warns(fs.FlipscopeWarning):
+        m = fs.measure(
+            lambda texts: [f"{text}: Paris" for text in texts],
+            texts,
+            fs.Delete(),
+            decision=decision,
+            labels=labels,
+        )
+    with pytest.raises(fs.GateFailed, match="gives one answer for all 40"):
+        fs.gate(m, above=0.5)
+
+
 def wordy(text: str):
     city = "Paris" if "France" in text and "not" not in text else "Rome"
     return city if len(text.split()) == 1 else f"It is {city}"

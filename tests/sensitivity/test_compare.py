@@ -61,6 +61,17 @@ def test_equally_sensitive_models_are_not_ranked(name):
     assert false_verdicts <= stats.binom.ppf(0.999, 30, 0.05) / 30
 
 
+def test_diff_ranks_no_partial_result_and_allows_for_each_look(randn):
+    x = randn(400, 4)
+    old, new = (
+        fs.measure(lambda x, w=w: x @ torch.tensor(w), x, fs.Gaussian(1.0), draws=4)
+        for w in ([1.0, 0, 0, 0], [1.0, 1, 1, 1])
+    )
+    assert fs.diff(old, new).verdict == "holds"
+    for changed in ({"partial": True}, {"looks": 10**30}):
+        assert fs.diff(old, new.model_copy(update=changed)).verdict == "undecided"
+
+
 def test_a_real_difference_is_found():
     assert calibration.judge("0.3 against 0.1, `draws=10`", 100, runs=5) == 1
 

@@ -185,13 +185,17 @@ def test_by_on_the_command_line(cli, tmp_path):
     assert cli(*run, "topix").status == 2
 
 
-def test_a_column_called_length_comes_first_and_is_read_once(cli, tmp_path):
-    (tmp_path / "d.csv").write_text("text,length\nred car,short\na red bus stops,long\n")
+@pytest.mark.parametrize(
+    ("column", "names"), [("length", ("short", "long")), ("label", ("2", "4"))]
+)
+def test_a_column_called_length_comes_first_and_a_file_is_read_once(cli, tmp_path, column, names):
+    """Once, because it may be a pipe."""
+    (tmp_path / "d.csv").write_text(f"text,{column}\nred car,short\na red bus stops,long\n")
     (tmp_path / "m.py").write_text("def f(): return lambda ts: ['red' in t for t in ts]")
     run = "measure", f"{tmp_path}/m.py:f", tmp_path / "d.csv", "--perturb", "delete", "--json"
     with mock.patch("flipscope.data.read", wraps=fs.data.read) as read:
         slices = cli(*run, "--by", "length").json["slices"]
-    assert {s["name"]: s["sensitivity"] for s in slices} == {"short": 1 / 2, "long": 1 / 4}
+    assert {s["name"]: s["sensitivity"] for s in slices} == {names[0]: 1 / 2, names[1]: 1 / 4}
     assert read.call_count == 1
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,11 +35,7 @@ class Reader:
 
     def examples(self) -> Examples:
         keep, by = self._flags.variants or [], self._flags.by
-        if by is not None:
-            # "length" needs no column, but one of that name comes first.
-            with suppress(InputError) if by == "length" else nullcontext():
-                return self._read(self._source, keep=[*keep, by])
-        return self._read(self._source, keep=keep)
+        return self._read(self._source, keep=keep if by is None else [*keep, by])
 
     def shots(self) -> Examples | None:
         """A label that is a number stands for that `--choice`, as it does for the accuracy."""

@@ -91,7 +91,7 @@ def choose_columns(table: Frame, options: ReadOptions) -> tuple[dict[str, Conten
     names = [name for name in names if name not in ([label] if label else usual)]
     identifiers = [name for name in names if IDENTIFIERS.fullmatch(key(name))]
     free = {name: content_of(table.columns[name]) for name in names if name not in identifiers}
-    kept = set(map(table.find, options.keep))
+    kept = set(table.kept(options.keep).values())
     free = {name: free[name] for name in free if name not in kept or free[name] == "number"}
     chosen = {name: content_of(table.fields[name]) for name in asked or _inputs(free, table)}
     others = {name: content for name, content in free.items() if name not in chosen}

@@ -141,7 +141,7 @@ def _examples(
             labels = as_labels(cells, table.source, table.warnings)
     if labels and parts["kind"] == "text":
         labels = from_zero(labels, parts["inputs"], table.source, table.warnings)
-    kept = {name: own(table.fields[table.find(name)]) for name in options.keep}
+    kept = {name: own(table.fields[found]) for name, found in table.kept(options.keep).items()}
     return Examples(
         **parts,
         labels=labels,

@@ -130,7 +130,7 @@ def _read(name: str, labels: str | PathLike[str] | None, options: ReadOptions) -
         examples = _read_split(path, files, options, warnings)
     if options.frame and examples.kind != "frame":
         raise InputError(f"{name} isn't a table, so it makes no data frame. Leave out --frame.")
-    if options.keep and not examples.kept:
+    if set(options.keep) - {"length"} and not examples.kept:
         raise InputError(f"{name} isn't a table, so it has no column {options.keep[0]!r}.")
     return replace(examples, warnings=(*warnings, *examples.warnings))
 

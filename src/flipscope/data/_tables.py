@@ -60,6 +60,11 @@ class Frame:
         source = self.source + ("" if self.has_header else ", which has no header")
         return find(wanted, list(self.fields), source)
 
+    def kept(self, names: Sequence[str]) -> dict[str, str]:
+        """The column that each name means. "length" needs none, since examples have their own."""
+        has_length = "length" in map(key, self.fields)
+        return {name: self.find(name) for name in names if name != "length" or has_length}
+
     def where(self, *rows: int) -> str:
         """How a user would find these rows in the file."""
         if self.lines is None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from flipscope.core import Floats, InputError, Interval
+from flipscope.core import TAIL, Floats, InputError, Interval
 from flipscope.sensitivity.plans import difference_interval, hull
-from flipscope.sensitivity.results._comparison import population_difference
+from flipscope.sensitivity.results._comparison import population_difference, stretched
 from flipscope.sensitivity.results._contrasts import contrasts
 from flipscope.sensitivity.results._pairing import disagreement, paired_rates, same_examples
 from flipscope.sensitivity.results._records import (
@@ -48,9 +48,10 @@ def diffed(old: Measurement, new: Measurement) -> Comparison:
     interval = difference_interval(before, ends, after, new_ends, correlation=0.0)
     population = population_difference(old, new)
     population = population and hull(population, interval)
-    low, high = population or (0, 0)
+    tail, partial = TAIL / max(old.looks, new.looks), old.partial or new.partial
+    low, high = stretched(before - after, population, tail) if population else (0, 0)
     higher = 0 if low > 0 else 1 if high < 0 else None
-    verdict: Any = "undecided" if higher is None else "holds"
+    verdict: Any = "undecided" if higher is None or partial else "holds"
     same_draws = _same_draws(old, new)
     warnings = [
         text if text in old.warnings and text in new.warnings else f"{name}: {text}"
@@ -92,7 +93,7 @@ def diffed(old: Measurement, new: Measurement) -> Comparison:
         verdict=verdict,
         judged_by="population_interval",
         seconds=old.seconds + new.seconds,
-        partial=old.partial or new.partial,
+        partial=partial,
         warnings=list(dict.fromkeys(warnings)),
         contrasts=contrasts([old, new], same_draws),
     )

@@ -1,12 +1,14 @@
 """Turning a plan's evidence about one model into its `Measurement`."""
 
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from flipscope.core import Floats, finite_or_none
+from flipscope.core import Floats, InputError, finite_or_none
 from flipscope.sensitivity._options import MeasureOptions
 from flipscope.sensitivity.pieces import PROBLEMS, Ledger, means_by_distance, tally
 from flipscope.sensitivity.plans import Evidence
@@ -59,7 +61,7 @@ def summarise(
         margin_change=finite_or_none(evidence.margin_change[model]),
         accuracy=float(np.nanmean(right)) if graded else None,
         correct=pa.array(right, from_pandas=True).cast(pa.bool_()).to_pylist() if graded else None,
-        distinct_answers=len(clean["key"].unique()),
+        distinct_answers=_distinct_answers(clean, rule.judged_to_differ),
         distinct_labels=len(labels.titles) or None,
         examples=len(examples),
         indices=examples.tolist(),
@@ -103,6 +105,16 @@ def summarise(
         why = "It was measured with record_flips=False (--no-record-flips). Leave that out."
         return m.model_copy(update={"flips_unrecorded": why})
     return with_flips(m, ledger, evidence, model, labels)
+
+
+def _distinct_answers(clean: pa.Table, differ: Callable[[Any, Any], bool] | None) -> int:
+    """Under a judge, a model that says one thing in many ways has one answer."""
+    if differ is not None:
+        first, *others = clean["answer"].unique().to_pylist()
+        with suppress(InputError):  # A judge needn't take its answers as texts.
+            if not any(differ(first, other) for other in others):
+                return 1
+    return len(clean["key"].unique())
 
 
 def _of_each_position(m: Measurement, ledger: Ledger) -> dict[str, Any]:
