@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -107,6 +108,19 @@ def test_a_result_opens_whole_and_redraws(path, cli, tmp_path):
     assert cli("report", path, "--out", tmp_path).status == 0
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert_kept(json.loads(path.read_bytes()), json.loads((tmp_path / "result.json").read_bytes()))
+
+
+@pytest.mark.parametrize("kind", ["measurement", "comparison"])
+def test_each_field_of_a_result_is_filled_in_some_example(kind):
+    stored = [json.loads(path.read_bytes()) for path in HERE.glob(f"formats/{kind}-*.json")]
+    filled = {name for each in stored for name, value in each.items() if value is not None}
+    fields = type(fs.load(example(kind, 1))).model_fields.keys()
+    assert fields - filled <= {"usage", "flips_unrecorded"}, "Add an example to `variants`."
+
+
+def test_stored_flips_keep_their_effect():
+    effects = fs.load(HERE / "formats" / "flips-1-harm").flip_table()["effect"].to_pylist()
+    assert set(effects) == {"harmful", "helpful"}
 
 
 def test_an_older_study_is_saved_under_the_version_whose_fields_it_now_has():
@@ -301,7 +315,44 @@ def variants():
     def good(texts):
         return ["good" in text for text in texts]
 
+    def first_option(records):
+        return ["A"] * len(records)
+
+    import transformers as tf
+
+    torch.manual_seed(0)
+    tokenizer = models.train_tokenizer(TEXTS, vocabulary=40, max_length=32)
+    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    causal = tf.GPT2LMHeadModel(tf.GPT2Config(vocab_size=40, initializer_range=0.5, **sizes))
+    prompted = fs.load_model(causal, processor=tokenizer, template="Plot: {}\nFilm:")
+    either = {"decision": fs.Choices(["bad", "good"]), "labels": LABELS}
+    quiz = [{"question": text, "options": ["yes", "no", "maybe"]} for text in TEXTS]
+    frame = pd.DataFrame({"age": range(8), "town": pd.Categorical([*"ab"] * 4)})
+    tokens = torch.arange(24).view(3, 8) % 7
+    monitor = fs.Monitor(causal, tokens, fs.Resample(7), decision=fs.Each(), every=1)
+    monitor.step()
+    pictures = fs.load_model(tiny("mlp")[0], processor=lambda p: models.scale_pixels([p])[0])
+    four = [tiny("mlp", seed)[0] for seed in range(4)]
+    patches = {"tokens": fs.Patches(4), "draws": 5}
     return {
+        "measurement-harm": fs.measure(good, TEXTS, fs.Delete(), labels=LABELS, by="length"),
+        "measurement-frame": fs.measure(
+            lambda rows: rows["age"] > 3, frame, fs.Resample(), draws=5
+        ),
+        "measurement-each": fs.measure(causal, tokens, fs.Resample(7), decision=fs.Each()),
+        "measurement-reorder": fs.measure(first_option, quiz, fs.Reorder("options"), draws=9),
+        "measurement-reformat": fs.measure(prompted, TEXTS, fs.Reformat(), **either),
+        "measurement-pictures": fs.measure(pictures, PIXELS, fs.Gaussian(9.0), **patches),
+        "comparison-several": fs.compare(
+            [good, lambda texts: [len(text) > 9 for text in texts]],
+            TEXTS,
+            [fs.Several(fs.Delete(), count=n) for n in (1, 2)],
+        ),
+        "comparison-architectures": fs.compare(
+            four, models.scale_pixels(PIXELS), fs.Mask(), architectures=[*"aabb"], **patches
+        ),
+        "monitor-each": fs.training.MonitorState(**monitor.state_dict()),
+        "volume-lstm": geometry.volume(first, arch="lstm", particles=50, repeats=2),
         "measurement-drafts": fs.measure(linear(), rows, noise, error=0.1, shortcuts=["bfloat16"]),
         "measurement-screened": fs.measure(linear(), rows, noise, draws=5, shortcuts=["bfloat16"]),
         "measurement-stochastic": fs.measure(good, TEXTS, fs.Typo(), stochastic=True, draws=2),
@@ -320,10 +371,13 @@ def write_missing():
     run.until(steps=3)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         contents = {kind: f"{result.to_json()}\n".encode() for kind, result in results().items()}
-        for name, result in variants().items():
+        for name, result in (found := variants()).items():
             kind, _, variant = name.partition("-")
             path[name] = path[kind].with_stem(f"{path[kind].stem}-{variant}")
             contents[name] = f"{result.to_json()}\n".encode()
+    if not (folder := HERE / "formats" / "flips-1-harm").exists():
+        folder.mkdir()
+        found["measurement-harm"].save(folder / "result.json")
     contents |= {"monitor": f"{json.dumps(monitor.state_dict())}\n".encode()}
     for kind, content in (contents | {"training": run.state()}).items():
         if not path[kind].exists():
