@@ -119,7 +119,8 @@ class Published:
             origin = f"started at {started(record)}"
         else:
             origin = "dates from commit {} ({})".format(*EARLIER["COMMITTED"][name])
-        command = f"flipscope study {name} --preset full{' --data DIR' if record.data else ''}"
+        reads = any("architectures.named" not in source for source in record.data)
+        command = f"flipscope study {name} --preset full{' --data DIR' * reads}"
         return (
             f"`{command}` took {run_time(record)}. [Its record](records/{name}.json) {origin}. "
             "The [front page](README.md#verdicts) explains the verdicts."

@@ -33,7 +33,10 @@ CLAIMS = [
         spread=0.15,  # The pilots' seeds all agreed. This allows for one in ten that doesn't.
     ),
 ]
-CAPTION = "Alignment is the mean cosine between the rows of U W_Vᵀ and a type of symbol's votes."
+CAPTION = (
+    "Alignment is the mean cosine between what each symbol adds to the logit, which is a row of "
+    "the paper's U W_Vᵀ, and a type of symbol's votes."
+)
 
 
 def tabulate(config: Config, outcomes: Outcomes) -> Values:
