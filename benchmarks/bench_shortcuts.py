@@ -13,6 +13,14 @@ def jobs():
     sentences, photos = b.sentences(), b.photos()
     load = partial(fs.load_model, device="cpu")
     yield "DistilBERT, 48 sentences, typos", load(b.DISTILBERT), sentences[:48], fs.Typo(), {}
+    sampled = {"units": "native", "error": 0.05, "max_passes": 3000}
+    yield (
+        "DistilBERT, 200 sentences, noise, `error=`",
+        load(b.DISTILBERT),
+        sentences[:200],
+        fs.Gaussian(1),
+        sampled,
+    )
     four, masks = [photos[i] for i in range(4)], {"tokens": fs.Patches(32)}
     yield "ResNet-50, 4 photographs, masks", load(b.RESNET), four, fs.Mask(), masks
     many, few = [photos[i] for i in range(60)], {"tokens": fs.Patches(112)}
@@ -42,9 +50,10 @@ def run():
         Table(
             "What each shortcut gains",
             "Each figure is a job's time without that [shortcut](inside.md#shortcuts), over its "
-            "time with all that the engine takes. Every position is changed once. A dash means "
-            "that the engine doesn't take the shortcut for that job on this hardware, because it "
-            "doesn't apply or isn't faster. Each time is of one run.",
+            "time with all that the engine takes. Every position is changed once, or under "
+            "`error=` there are 3,000 passes. A dash means that the engine doesn't take the "
+            "shortcut for that job on this hardware, because it doesn't apply or isn't faster. "
+            "Each time is of one run.",
             ["Shortcut", *columns],
             [[f"`{name}`", *(each.get(name, "–") for each in columns.values())] for name in names],
         )

@@ -116,7 +116,7 @@ STRUCTURAL = {
     "token-tree": "LM",
     "receptive-field": "Image",
 }
-KERNELS = ["onednn", "channels-last", "bfloat16", "float16"]
+KERNELS = ["onednn", "bfloat16", "float16"]
 
 
 def with_a_word_replaced(ids):

@@ -91,7 +91,7 @@ def test_resnet_flip_for_flip(name, shared_data):
     pixels = processor(photo, return_tensors="pt")["pixel_values"]
     grey = ((0.5 - mean) / std).expand_as(pixels)
     loop, captum = flips_two_ways(lambda x: model.module(x).logits, pixels, grey, quarters)
-    shortcuts = ["channels-last", "receptive-field"]
+    shortcuts = ["receptive-field"]
     ours = fs.measure(model, [photo], fs.Mask(), tokens=fs.Patches(112), shortcuts=shortcuts)
     assert ours.per_position == loop == captum
     assert ours.flips > 0

@@ -39,10 +39,10 @@ def on_images(model, images, **options):
 def test_drafts_in_16_bits_find_the_plain_flips_with_few_real_passes(network, randn, precision):
     images = randn(20, 3, 8, 8)
     plain = on_images(network, images, engine="plain")
-    m = on_images(network, images, shortcuts=[precision, "channels-last"])
+    m = on_images(network, images, shortcuts=[precision])
     assert m.sensitivity == pytest.approx(plain.sensitivity, rel=0.02)
     assert m.margin_change == pytest.approx(plain.margin_change, rel=0.02)
-    assert m.engine.shortcuts == ["batching", "channels-last", precision]
+    assert m.engine.shortcuts == ["batching", precision]
     assert m.drafts == 4800 and m.passes < 0.4 * m.drafts + m.flips + 600
     assert network[0].weight.dtype == torch.float32
 

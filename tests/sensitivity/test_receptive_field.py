@@ -119,13 +119,12 @@ class Residual(nn.Module):
         return self.head(maps.reshape(len(maps), -1))
 
 
-@pytest.mark.parametrize(
-    "others", [[], ["channels-last"], ["channels-last", "bfloat16"]], ids="+".join
-)
+@pytest.mark.parametrize("others", [[], ["bfloat16"]], ids="+".join)
 @pytest.mark.parametrize("plan", [{"draws": 2}, {"draws": 2, "batch_size": 5}, {"error": 0.3}])
-def test_it_gives_the_plain_flips(randn, plan, others):
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_it_gives_the_plain_flips(randn, plan, others, layout):
     torch.manual_seed(0)
-    model, data = Residual(), {"pixel_values": randn(6, 3, 32, 32)}
+    model, data = Residual().to(memory_format=layout), {"pixel_values": randn(6, 3, 32, 32)}
     options = {"tokens": fs.Patches(8), **plan}
     plain = fs.measure(model, data, fs.Gaussian(5), engine="plain", **options)
     m = fs.measure(model, data, fs.Gaussian(5), shortcuts=["receptive-field", *others], **options)

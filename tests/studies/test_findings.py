@@ -57,8 +57,10 @@ def test_a_record_is_of_todays_full_preset(name):
     today = study.presets["full"].model_dump(mode="json")
     if "arch" not in record.config and today.get("arch", True) is None:
         del today["arch"]  # The record is older than this setting, and ran as if it were unset.
-    if name == "photographs":  # Its run also took an exact shortcut that has since been deleted.
+    if name == "photographs":  # Its run took exact shortcuts that have since been deleted.
         today["transformer"]["shortcuts"].insert(0, "first-token")
+        for cnn in today["cnns"]:
+            cnn["shortcuts"] = ["channels-last"]
     assert shared(record.config, today) == today, cure
     if record.started:  # Records from before format 3 have keys that no trial has now.
         assert not moved_on(record, study.trials(study.presets["full"])), cure

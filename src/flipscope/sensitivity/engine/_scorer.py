@@ -122,8 +122,7 @@ class Scorer:
         return inputs
 
     def copied(self, convert: Callable[[Tensor], Tensor]) -> "Scorer":
-        """On a copy in another precision or memory format, sharing the weights that don't
-        change."""
+        """On a copy in another precision, sharing the weights that don't change."""
         shared: dict[int, Any] = {
             id(weight): nn.Parameter(convert(weight.detach()), requires_grad=False)
             for weight in self.function.parameters()

@@ -10,7 +10,6 @@ from flipscope.sensitivity.engine._drafts import Drafter
 from flipscope.sensitivity.engine._probe import Probe
 from flipscope.sensitivity.engine._scorer import Scorer
 from flipscope.sensitivity.engine.shortcuts._batching import Batching
-from flipscope.sensitivity.engine.shortcuts._channels_last import ChannelsLast
 from flipscope.sensitivity.engine.shortcuts._half_precision import HalfPrecision
 from flipscope.sensitivity.engine.shortcuts._onednn import OneDNN
 from flipscope.sensitivity.engine.shortcuts._padding import Padding
@@ -27,7 +26,6 @@ SHORTCUTS: dict[str, Shortcut] = {
         Padding(),
         ReceptiveField(),
         OneDNN(),
-        ChannelsLast(),
         HalfPrecision(torch.bfloat16),
         HalfPrecision(torch.float16),
         Drafting(),

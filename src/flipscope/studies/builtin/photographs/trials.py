@@ -34,8 +34,8 @@ class Config(Settings):
     )
     cnns: tuple[Pretrained, ...] = Field(
         (
-            Pretrained(name="microsoft/resnet-50", passes=3500, shortcuts=("channels-last",)),
-            Pretrained(name="microsoft/resnet-18", passes=3900, shortcuts=("channels-last",)),
+            Pretrained(name="microsoft/resnet-50", passes=3500, shortcuts=("batching",)),
+            Pretrained(name="microsoft/resnet-18", passes=3900, shortcuts=("batching",)),
         ),
         min_length=1,
         description="The claims are about their geometric mean.",
