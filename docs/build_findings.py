@@ -32,7 +32,7 @@ from flipscope.studies.builtin.shared.summary import findings
 FOLDER = Path(__file__).parent / "findings"
 EARLIER = runpy.run_path(str(FOLDER / "earlier_records.py"))
 
-LEAD_STUDY, LEAD_PANELS, LEAD_FIGURE = "normalisation", 2, "sensitivity-against-sigma"
+LEAD_STUDY, LEAD_PANELS, LEAD_FIGURE = "normalisation", (2, 0), "sensitivity-against-sigma"
 GENERATED = "<!-- Generated from prose/{}.md.jinja and records/. -->"
 
 
@@ -196,7 +196,7 @@ def draw(result: StudyResult) -> None:
 
     panels = {result.study: result.summary.panels}
     if result.study == LEAD_STUDY:
-        panels[LEAD_FIGURE] = result.summary.panels[:LEAD_PANELS]
+        panels[LEAD_FIGURE] = [result.summary.panels[at] for at in LEAD_PANELS]
     for name, shown in panels.items():
         if shown:
             summary = result.summary.model_copy(update={"panels": shown})

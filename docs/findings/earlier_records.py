@@ -30,7 +30,6 @@ COMMITTED = {
     "init-profiles": ("94fc3f9", "2026-12-26"),
     "interventions": ("40b7a68", "2026-12-27"),
     "learnability": ("94fc3f9", "2026-12-26"),
-    "normalisation": ("40b7a68", "2026-12-27"),
     "photographs": ("97d26ad", "2026-12-29"),
     "profiles": ("55ff608", "2026-12-27"),
     "progress": ("8c5779e", "2026-12-26"),
@@ -175,21 +174,6 @@ def _learnability(record: StudyResult) -> Estimates:
     return found
 
 
-def _normalisation(record: StudyResult) -> Estimates:
-    stored_as = {"fashion_mnist": "fashion-mnist", "sst2": "sst2-text", "mrpc": "mrpc-text"}
-    values, accuracies = {}, {}
-    for (name, key), table in zip(stored_as.items(), record.summary.tables[2:], strict=True):
-        arms = record.summary.values[key]
-        rows = table.rows[:: len(table.rows) // len(arms)]  # A text model has two rows.
-        values[name] = {}
-        for (arm, seeds), row in zip(arms.items(), rows, strict=True):
-            ranked = "not ranked" not in row[0]
-            values[name][arm] = {"sensitivities": seeds, "ranked": ranked, "test_accuracy": []}
-            title = table.title.partition(":")[0]
-            accuracies[f"{title}, {arm}, held-out accuracy"] = printed(row[3])
-    return analysed(record, values) | accuracies
-
-
 def _photographs(record: StudyResult) -> Estimates:
     summary, found = record.summary, {}
     probes = [row[0] for row in summary.tables[0].rows]
@@ -265,7 +249,6 @@ _READERS: dict[str, Callable[[StudyResult], Estimates]] = {
     "grokking": _grokking,
     "init-profiles": _init_profiles,
     "learnability": _learnability,
-    "normalisation": _normalisation,
     "photographs": _photographs,
     "progress": _progress,
     "remedies": _remedies,

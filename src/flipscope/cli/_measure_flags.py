@@ -14,9 +14,9 @@ class Flags:
         "KIND",
         "An edit of a word: typo, delete, recase, substitute or in-context. Or a change to a "
         "token: gaussian, uniform, laplace, resample, mask, swap, flip or replace. By default "
-        "flip for bits, resample for other symbols, typo for an endpoint or a function of texts, "
-        "and else gaussian, which for a text model is noise on its embeddings. Or a change to a "
-        "whole example: reorder-options, reorder-shots, reorder (with --field), reformat, or "
+        "flip for bits, resample for other symbols, typo for generated text or a function of "
+        "texts, and else gaussian, which for a text model is noise on its embeddings. Or a change "
+        "to a whole example: reorder-options, reorder-shots, reorder (with --field), reformat, or "
         "FILE.py:FUNCTION to rewrite it.",
     )
     sigma: list[float] | None = option("S", "The noise's standard deviation. Default: 1.")
