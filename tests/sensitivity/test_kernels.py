@@ -96,7 +96,8 @@ def test_a_timed_cost_counts_and_a_resumed_run_keeps_it(randn, fast_halves, tmp_
     usual, nearly_usual, fast = job(0.4), job(0.3), job(0.04)
     assert (usual.passes, usual.sensitivity) == (nearly_usual.passes, nearly_usual.sensitivity)
     assert fast.passes < 0.7 * usual.passes and fast.drafts > usual.drafts
-    assert job(0.04, out=tmp_path, progress=interrupt).partial
+    with pytest.raises(KeyboardInterrupt):
+        job(0.04, out=tmp_path, progress=interrupt)
     resumed = job(0.4, out=tmp_path)
     assert (resumed.sensitivity, resumed.drafts) == (fast.sensitivity, fast.drafts)
 

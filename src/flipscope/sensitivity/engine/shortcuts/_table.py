@@ -41,7 +41,7 @@ def choose_shortcuts(
 
     Gives the exact scorer and, if the plan can use `drafts`, what can make them.
     """
-    scorer, drafters = probe.plain, []
+    scorer, drafters = probe.plain, list[Drafter]()
     slower: list[Shortcut] = []
     for shortcut in sorted(SHORTCUTS.values(), key=lambda each: isinstance(each, Approximation)):
         if pinned is None:
