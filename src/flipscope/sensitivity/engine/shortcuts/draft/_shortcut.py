@@ -78,7 +78,7 @@ class Drafting(Approximation):
         if wrapped.function is not probe.plain.function:
             (table,) = drafter.tables(block, rows).values()
 
-        given = None if site.module else values_of(block.encoded.inputs, site.field)
+        given = values_of(block.encoded.inputs, site.field) if site.module is None else None
         pixels = given[0].numel() if given is not None and given.ndim == 4 else 0
         drafter.patches, drafter.bytes_a_token = pixels > 0, table.most_bytes / size
         usual = wrapped.batcher.usual_rows(size)
@@ -95,6 +95,7 @@ class Drafting(Approximation):
         slots = batch(4)[1].slots
         draft, visit = _costs(probe, wrapped, table, slots, pixels)
         if exact is not None:
+            drafter.costs = drafter.costs._replace(draft=share * draft)  # The timed ones count too.
             count = max(2, int(wrapped.batcher.rows_in_a_batch(size) * drafter.times))
             a_draw_each = count * share * probe.seconds(exact)
             together = least_time(lambda: batch(count)[0].tolist()) / a_draw_each
