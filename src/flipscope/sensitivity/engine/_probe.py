@@ -72,6 +72,7 @@ class Probe:
         """Whether its time goes in large matrix products, so that timing one of them is enough."""
         self._references: dict[bool, Inspected] = {}
         self._times: dict[frozenset[str], float] = {}
+        self._product_times: dict[frozenset[str], float] = {}
 
     @property
     def can_copy(self) -> bool:
@@ -129,10 +130,13 @@ class Probe:
 
     def product_seconds(self, scorer: Scorer) -> float:
         """The time of one of the model's usual products, as `scorer` makes it."""
-        weight = _usual_matrix(scorer.function)
-        rows = torch.ones(_ROWS_IN_A_PRODUCT, weight.shape[1], dtype=weight.dtype)
-        with scorer.kernels():
-            return least_time(lambda: nn.functional.linear(rows, weight, None), runs=5)
+        if scorer.shortcuts not in self._product_times:
+            weight = _usual_matrix(scorer.function)
+            rows = torch.ones(_ROWS_IN_A_PRODUCT, weight.shape[1], dtype=weight.dtype)
+            with scorer.kernels():
+                time = least_time(lambda: nn.functional.linear(rows, weight, None), runs=5)
+            self._product_times[scorer.shortcuts] = time
+        return self._product_times[scorer.shortcuts]
 
 
 def least_time(work: Callable[[], object], runs: int = 2) -> float:

@@ -45,8 +45,9 @@ class Ranker:
         # A rounded pass can rank, but can't give the clean answer.
         rounded = next((drafter for drafter in drafters if drafter.whole_pass), None)
         self._rounded = rounded and rounded.whole_pass
-        share = rounded and rounded.costs.draft
-        with_gradient = 1 + PASSES_FOR_A_GRADIENT * share if share else PASSES_FOR_A_GRADIENT
+        with_gradient = (
+            1 + PASSES_FOR_A_GRADIENT * rounded.costs.draft if rounded else PASSES_FOR_A_GRADIENT
+        )
         self.cost = with_gradient if self._differentiable else 1
         """The passes for an example's clean answer and its gradient."""
 

@@ -1,6 +1,5 @@
 """Training each arm once for each seed, and taking every reading from that one model."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -19,7 +18,16 @@ from flipscope.studies.spec import Context, Outcome, Source, Trial
 from flipscope.training import Training
 
 from ..shared.data import Data, Split, images, sample_rows, texts
-from ..shared.running import in_turn, pack, pinned_measure, quiet, scores_on, train_to, unpack
+from ..shared.running import (
+    flops_of_one_step,
+    in_turn,
+    pack,
+    pinned_measure,
+    quiet,
+    scores_on,
+    train_to,
+    unpack,
+)
 from .config import PRESETS as PRESETS
 from .config import Config, Network, Probe, TextDesign
 from .networks import EPS, image_network, text_network
@@ -108,9 +116,8 @@ def train(
         examples = ByLength(ids, lengths, torch.tensor(data.train.labels), network.batch_size, seed)
     steps = network.epochs * math.ceil(len(data.train.labels) / network.batch_size)
     if network.flops:
-        rehearsal = Training(copy.deepcopy(model), examples, batch_size=network.batch_size)
-        rehearsal.until(steps=1)
-        steps = math.ceil(network.flops / rehearsal.flops)
+        a_step = flops_of_one_step(model, examples, batch_size=network.batch_size)
+        steps = math.ceil(network.flops / a_step)
     run = Training(
         model.to(context.device),
         examples,

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from flipscope.boolean import Family
 from flipscope.core import derive_seed
 from flipscope.studies.spec import Context, Settings, Trial
-from flipscope.training import Training
 
 from ..shared.architectures import OtherArch
 from ..shared.boolean import (
@@ -24,7 +23,7 @@ from ..shared.boolean import (
     gave_up,
     learn,
 )
-from ..shared.running import unpack
+from ..shared.running import flops_of_one_step, unpack
 from .scratchpad import PaddedCube, ScratchpadModel
 
 BASELINE, CONTROL = "baseline", "causal, no pad"
@@ -153,9 +152,7 @@ def flops_of_a_step(recipe: BooleanRecipe, method: Method, bits: int) -> int:
             return {"strings": strings, "pad": strings}, strings
         return strings, strings[:, 0]
 
-    run = Training(_untrained(recipe, method, bits, 0), batch, precision="float32")
-    run.until(steps=1)
-    return run.flops
+    return flops_of_one_step(_untrained(recipe, method, bits, 0), batch)
 
 
 def train(

@@ -1,5 +1,6 @@
 """What trials share as they run: saved state, loops that resume, devices and silence."""
 
+import copy
 import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -62,6 +63,13 @@ def in_turn(
         context.progress(len(found), len(items))
         context.checkpoint(lambda: pack(found))
     return found
+
+
+def flops_of_one_step(model: nn.Module, data: Any, **options: Any) -> int:
+    """Of training a copy of the model, with those options of `Training`."""
+    run = Training(copy.deepcopy(model), data, precision="float32", **options)
+    run.until(steps=1)
+    return run.flops
 
 
 @denormals_flushed()

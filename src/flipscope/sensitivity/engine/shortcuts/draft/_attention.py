@@ -112,9 +112,13 @@ class CleanAttention:
     def to(self, dtype: torch.dtype) -> "CleanAttention":
         """Its large tables in that type. They are kept as the pass made them, and read in float32,
         since the weights are exponentials of their products."""
-        large = {"queries": self.queries, "keys": self.keys, "values": self.values}
-        large["gradients"] = self.gradients
-        return replace(self, **{name: table.to(dtype) for name, table in large.items()})
+        return replace(
+            self,
+            queries=self.queries.to(dtype),
+            keys=self.keys.to(dtype),
+            values=self.values.to(dtype),
+            gradients=self.gradients.to(dtype),
+        )
 
     def pull(self) -> Tensor:
         """[key, query]: the attention paid, weighted by the nearest margin's slope at the query."""

@@ -93,7 +93,8 @@ def clean_tables(
     scorer.spend(len(rows) * len(gradients))
 
     sizes = scorer.batcher.sizes(block, rows)
-    narrow, found = min(ends[0].dtype, torch.float32, key=lambda each: each.itemsize), []
+    narrow = ends[0].dtype if ends[0].element_size() < 4 else torch.float32
+    found = []
     for row, padding in enumerate(sizes.max() - sizes):
         tokens, mine = ends[0].shape[1] - int(padding), gradients[: followed[row]]
         biases: dict[tuple[int, bool], Tensor | None] = {}  # Layers mostly share one mask.
